@@ -1,0 +1,32 @@
+PYTHON ?= python3
+
+.PHONY: run demo test lint lock
+
+run: .venv/ready
+	@.venv/bin/unbroken serve $(ARGS)
+
+demo: .venv/ready
+	@.venv/bin/unbroken demo
+
+test: .venv-dev/ready
+	.venv-dev/bin/pytest -n 2 $(ARGS)
+
+lint: .venv-dev/ready
+	.venv-dev/bin/ruff check .
+	.venv-dev/bin/ruff format --check .
+	.venv-dev/bin/mypy
+
+# Needs uv.
+COMPILE = uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate pyproject.toml
+lock:
+	$(COMPILE) --generate-hashes -o locks/runtime.txt
+	$(COMPILE) --generate-hashes --all-extras -c locks/runtime.txt -o locks/extras.txt
+	$(COMPILE) --all-extras --group dev -c locks/extras.txt -o locks/dev.txt
+
+.venv/ready: locks/runtime.txt
+.venv-dev/ready: locks/dev.txt
+.venv/ready .venv-dev/ready: pyproject.toml
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/pip install --quiet -r $(filter locks/%,$^)
+	$(@D)/bin/pip install --quiet --no-deps -e .
+	@touch $@
