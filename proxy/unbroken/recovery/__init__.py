@@ -1,0 +1,1 @@
+"""The decisions, free of I/O: time and randomness are passed in. Start reading at `gate`."""

@@ -1,0 +1,58 @@
+"""The words of a loud failure: what happened, in which phase, and the setting that would have helped."""
+
+from unbroken.recovery.events import METADATA, TEXT, TOOL, UNKNOWN
+from unbroken.recovery.failures import STALLS, Cause, Failure, Phase, Problem, Reason
+
+_CAUSES = {
+    Cause.CONNECT: "the upstream could not be reached",
+    Cause.TLS: "the TLS handshake with the upstream failed (for a private CA, set ca_file)",
+    Cause.STALE_CONNECTION: "the upstream had closed the connection",
+    Cause.RESET: "the upstream reset the connection",
+    Cause.FIN: "the upstream closed the connection",
+    Cause.EARLY_END: "the upstream ended an incomplete answer",
+    Cause.MALFORMED: "the upstream sent malformed data",
+    Cause.OVERSIZE: "the upstream sent an event above limits.event_size",
+    Cause.STATUS: "the upstream answered with an error",
+    Cause.IN_BAND: "the upstream sent an error",
+    Cause.IDLE: "the upstream stalled (timeouts.idle)",
+    Cause.SILENCE: "the upstream stayed silent (timeouts.silence)",
+    Cause.PROGRESS: "the upstream produced no output (timeouts.progress)",
+    Cause.FIRST_OUTPUT: "the upstream was slow to start (timeouts.first_output)",
+}
+_REASONS = {
+    Reason.PERMANENT: "A retry would fail the same way.",
+    Reason.PROVIDER_TOOL: "The provider had started a tool, which a retry could run twice.",
+    Reason.SIDE_EFFECTS: "The request may have had side effects, so it was not sent again.",
+    Reason.ATTEMPTS: "No attempt is left; retry.attempts allows more.",
+    Reason.REGENERATIONS: "No regeneration is left; retry.regenerations allows more.",
+    Reason.SEALED: "No further thinking may be sealed; raise retry.sealed, or use hold: [thinking, tools].",
+    Reason.WAIT: "The next attempt would come too late; retry.wait allows longer.",
+    Reason.BUDGET: "Too many requests are retrying; retry.budget: false lifts that limit.",
+    Reason.BREAKER: "The upstream's circuit breaker is open; retry.wait allows waiting longer for it.",
+    Reason.SHUTDOWN: "The proxy is shutting down; drain allows longer.",
+    Reason.INTERNAL: "The proxy met a bug of its own; its log has the place.",
+}
+
+
+def explain(reason: Reason, failure: Failure | None, phase: Phase, delivered: int) -> Problem:
+    advice = _REASONS.get(reason) or _committed(delivered)
+    if failure is None:
+        return Problem(503, f"unbroken: {advice}")
+    detail = ", ".join(str(fact) for fact in (failure.status, failure.code) if fact)
+    words = f' Its words: "{failure.message}"' if failure.message else ""
+    what = f"{_CAUSES[failure.cause]} (cause: {failure.cause}{detail and ', ' + detail}; phase: {phase})"
+    if failure.cause in (Cause.STATUS, Cause.IN_BAND) and not failure.transient:
+        return Problem(failure.status or 400, failure.message or f"unbroken: {what}.", failure.code)
+    if failure.cause in STALLS:
+        status = 504
+    else:
+        status = 503 if reason is Reason.BREAKER or failure.cause is Cause.IN_BAND else 502
+    return Problem(status, f"unbroken: {what}. {advice}{words}")
+
+
+def _committed(delivered: int) -> str:
+    if delivered & UNKNOWN:
+        return "An event of an unknown kind had been delivered, so a retry could repeat it."
+    if delivered & (TEXT | TOOL | METADATA):
+        return "Part of the answer had been delivered; hold: [text, tools] or hold: all recovers such cuts."
+    return "The answer had started to leave, so a retry could repeat it."

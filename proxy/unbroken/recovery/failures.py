@@ -1,0 +1,103 @@
+"""The ways an attempt ends without an answer, and the reasons a request is given up."""
+
+from enum import StrEnum
+
+import msgspec
+
+
+class Cause(StrEnum):
+    """Which detector noticed. It never decides whether a retry is safe."""
+
+    CONNECT = "connect"
+    TLS = "tls"
+    STALE_CONNECTION = "stale_connection"
+    RESET = "reset"
+    FIN = "fin"
+    EARLY_END = "early_end"
+    MALFORMED = "malformed"
+    OVERSIZE = "oversize"
+    STATUS = "status"
+    IN_BAND = "in_band"
+    IDLE = "idle"
+    SILENCE = "silence"
+    PROGRESS = "progress"
+    FIRST_OUTPUT = "first_output"
+
+
+STALLS = frozenset({Cause.IDLE, Cause.SILENCE, Cause.PROGRESS, Cause.FIRST_OUTPUT})
+
+
+class Phase(StrEnum):
+    """What the provider was doing."""
+
+    CONNECTING = "connecting"
+    WAITING = "waiting"
+    THINKING = "thinking"
+    TEXT = "text"
+    TOOL = "tool"
+    PROVIDER_TOOL = "provider_tool"
+    BODY = "body"  # of an answer that is not a stream
+
+
+class Verdict(StrEnum):
+    TRANSIENT = "transient"
+    RATE_LIMITED = "rate_limited"  # transient, but the caller's own affair
+    CONTEXT_LENGTH = "context_length"
+    QUOTA = "quota"
+    POLICY = "policy"
+    PERMANENT = "permanent"
+
+
+class Failure(msgspec.Struct, frozen=True):
+    cause: Cause
+    verdict: Verdict = Verdict.TRANSIENT
+    status: int | None = None
+    """The HTTP status, or the one that an in-band error names."""
+    code: str | None = None
+    """The provider's name for the error; safe to log."""
+    message: str = ""
+    """The provider's words, which can quote a prompt or a key: for the client only."""
+    retry_after: float | None = None
+
+    @property
+    def transient(self) -> bool:
+        return self.verdict in (Verdict.TRANSIENT, Verdict.RATE_LIMITED)
+
+    @property
+    def providers_fault(self) -> bool:
+        """Whether it says anything about the upstream's health."""
+        if self.cause is Cause.STALE_CONNECTION or 400 <= (self.status or 0) < 500:
+            return False
+        return self.verdict is Verdict.TRANSIENT
+
+    @property
+    def never_started(self) -> bool:
+        """Whether the provider provably did no work."""
+        if self.cause is Cause.STATUS:
+            return self.status in (429, 503, 529)
+        return self.cause in (Cause.CONNECT, Cause.TLS)
+
+
+class Reason(StrEnum):
+    """Why a request is not re-issued."""
+
+    PERMANENT = "permanent"
+    COMMITTED = "committed"
+    PROVIDER_TOOL = "provider_tool"
+    SIDE_EFFECTS = "side_effects"
+    ATTEMPTS = "attempts"
+    REGENERATIONS = "regenerations"
+    SEALED = "sealed"
+    WAIT = "wait"
+    BUDGET = "budget"
+    BREAKER = "breaker"
+    SHUTDOWN = "shutdown"
+    INTERNAL = "internal"
+
+
+class Problem(msgspec.Struct, frozen=True):
+    """An error for the client, which a dialect puts in its own shape."""
+
+    status: int
+    message: str
+    code: str | None = None

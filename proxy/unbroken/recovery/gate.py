@@ -1,0 +1,108 @@
+"""The one rule: which events may leave, and so whether a cut can be recovered.
+
+Events leave in order. Preamble, metadata, closing events and the provider's keep-alives wait for the next
+event that may leave, and so do the kinds that `hold` names.
+
+- A live piece of the answer (text, a tool call, a provider tool, an unknown event) releases all that is
+  ahead of it, unless a held tool call is unfinished: then everything queues behind that call.
+- Live thinking releases only preamble and keep-alives.
+- The end of a complete stream releases everything.
+- Once the turn is committed, only tool calls wait.
+
+The client has received        On a transient cut
+-----------------------------  -----------------------------------------------
+nothing, or keep-alives        drop what is held, re-issue
+thinking only                  drop what is held, seal the fragment, re-issue
+anything else (committed)      fail loudly
+"""
+
+from collections.abc import Callable, Sequence
+
+from unbroken.recovery.events import (
+    ANSWER,
+    CLOSING,
+    KEEPALIVE,
+    METADATA,
+    PREAMBLE,
+    TERMINAL,
+    THINKING,
+    TOOL,
+    Event,
+)
+
+COMMITTING = ANSWER | METADATA | CLOSING | TERMINAL
+_HARMLESS = PREAMBLE | KEEPALIVE
+_LEAST_SIZE = 128  # a held event takes memory however short it is
+
+
+class Gate:
+    __slots__ = ("_held", "_held_labels", "_hold", "_release_due", "committed", "held_bytes")
+
+    def __init__(self, hold: int) -> None:
+        self._hold = hold
+        self._held: list[Event] = []
+        self._held_labels = 0
+        self._release_due = False
+        self.held_bytes = 0
+        self.committed = False
+
+    @property
+    def holds_content(self) -> bool:
+        return bool(self._held_labels & ~_HARMLESS)
+
+    @property
+    def next_in_line(self) -> Event | None:
+        return next((event for event in self._held if event.labels != KEEPALIVE), None)
+
+    def admit(self, event: Event, tool_unfinished: Callable[[], bool]) -> Sequence[Event]:
+        """Take the next event, and return those that leave now."""
+        labels = event.labels
+        live = not labels & self._hold
+        if self.committed and live and not self._held:
+            return (event,)
+
+        self._keep(event)
+        if labels & TERMINAL:
+            return self.lift()
+        if live and labels & ANSWER:
+            self._release_due = True
+        if self._release_due:
+            behind_tool = self._held_labels & self._hold & TOOL and tool_unfinished()
+            return () if behind_tool else self._release()
+        if live and labels & THINKING and not self._held_labels & (COMMITTING | self._hold):
+            return self._release()
+        return ()
+
+    def lift(self) -> Sequence[Event]:
+        """Release everything and carry on live: the stream is complete, or the hold is at its limit."""
+        self._hold = 0
+        return self._release()
+
+    def release_opening(self) -> Sequence[Event]:
+        """Release the event that opens the message and no more, for clients that cannot wait without it."""
+        opening = self.next_in_line
+        if opening is None or opening.labels != PREAMBLE or self._release_due:
+            return ()
+        held = self.drop()
+        count = held.index(opening) + 1
+        for event in held[count:]:
+            self._keep(event)
+        return held[:count]
+
+    def drop(self) -> Sequence[Event]:
+        """Forget what is held, and return it."""
+        held, self._held = self._held, []
+        self._held_labels = self.held_bytes = 0
+        self._release_due = False
+        return held
+
+    def _keep(self, event: Event) -> None:
+        self._held.append(event)
+        self._held_labels |= event.labels
+        self.held_bytes += max(len(event.raw), _LEAST_SIZE)
+
+    def _release(self) -> Sequence[Event]:
+        if self._held_labels & COMMITTING:
+            self.committed = True
+            self._hold &= TOOL
+        return self.drop()

@@ -1,0 +1,184 @@
+"""What to do after a failed attempt: the request's budgets, its chain of upstreams, and backoff."""
+
+from collections.abc import Callable, Sequence
+from enum import Enum, auto
+
+import msgspec
+
+from unbroken.recovery.failures import STALLS, Cause, Failure, Reason, Verdict
+from unbroken.recovery.policy import Policy, Retry
+
+CLOCK_STEP = 0.002
+"""Event loops keep time in milliseconds, so a shorter wait is none."""
+PATIENT_WAIT = 60.0
+"""A `retry.wait` above this asks to ride out an outage, even as the only request that sees it."""
+
+
+class Exposure(Enum):
+    """How far the turn has gone, which alone decides whether re-issuing it is safe."""
+
+    NOTHING = auto()
+    THINKING = auto()
+    TEXT = auto()  # committed, but by text that an upstream could continue
+    COMMITTED = auto()
+    PROVIDER_TOOL = auto()
+
+
+class Link(msgspec.Struct):
+    """One upstream of the chain, and this request's history with it."""
+
+    continues: bool = False
+    usable: bool = True
+    failures: int = 0
+    stalls: int = 0
+    ready_at: float = 0.0
+
+
+def backoff(retry: Retry, failures: int, chance: float) -> float:
+    """Doubling, with the upper half left to `chance` so that requests cut together come back apart."""
+    ceiling = min(retry.backoff * 2.0 ** min(failures - 1, 32), retry.max_backoff)
+    return ceiling * (1 + chance) / 2
+
+
+class Plan:
+    def __init__(
+        self, policy: Policy, links: Sequence[Link], side_effects: bool, random: Callable[[], float]
+    ) -> None:
+        self._policy = policy
+        self._retry = policy.retry
+        self._side_effects = side_effects
+        self._random = random
+        self._attempts = 0
+        self._regenerations = 0
+        self._probe_next = False
+        self.probing = False
+        """Whether the current attempt is a probe, which `retry.attempts` does not count."""
+        self.links = links
+        self.first = self.current = next(index for index, link in enumerate(links) if link.usable)
+        self.wait_left = policy.retry.wait
+
+    @property
+    def on_fallback(self) -> bool:
+        return self.current != self.first
+
+    def candidates(self, exposure: Exposure) -> list[int]:
+        """The upstreams that may take the next attempt, starting with the current one."""
+        order = [*range(self.current, len(self.links)), *range(self.current)]
+        continuing = exposure is Exposure.TEXT
+        return [i for i in order if self.links[i].usable and (self.links[i].continues or not continuing)]
+
+    def choose(self, exposure: Exposure, now: float, open_until: Callable[[int], float]) -> tuple[int, float]:
+        """The upstream for the next attempt, and the wait for it. An open breaker is passed over."""
+        waits = {i: max(self.links[i].ready_at, open_until(i), now) - now for i in self.candidates(exposure)}
+        closed = (i for i, wait in waits.items() if open_until(i) <= now and self.fits(wait))
+        upstream = next(closed, min(waits, key=waits.__getitem__))
+        return upstream, waits[upstream]
+
+    def fits(self, wait: float) -> bool:
+        return wait <= max(self.wait_left, 0.0) + CLOCK_STEP
+
+    def start(self, upstream: int, breaker_probe: bool) -> None:
+        self.current = upstream
+        self.probing = breaker_probe or self._probe_next
+        self._probe_next = False
+        self._attempts += not self.probing
+
+    def unsafe(self, exposure: Exposure) -> Reason | None:
+        """What forbids re-issuing a request that the provider has started, whatever the budgets say."""
+        if self._side_effects:
+            return Reason.SIDE_EFFECTS
+        if exposure is Exposure.PROVIDER_TOOL:
+            return Reason.PROVIDER_TOOL
+        if exposure is Exposure.COMMITTED or (exposure is Exposure.TEXT and not self.candidates(exposure)):
+            return Reason.COMMITTED
+        return None
+
+    def spent(self, exposure: Exposure, produced: bool, sealed: int) -> Reason | None:
+        """The budget, if any, that leaves no retry for a cut at this moment."""
+        if exposure is Exposure.THINKING and sealed >= self._retry.sealed:
+            return Reason.SEALED
+        if produced and self._regenerations >= self._retry.regenerations:
+            return Reason.REGENERATIONS
+        if self._attempts >= self._retry.attempts:
+            return Reason.ATTEMPTS
+        return None
+
+    def after(
+        self,
+        failure: Failure,
+        exposure: Exposure,
+        produced: bool,
+        sealed: int,
+        now: float,
+        may_retry: Callable[[int], bool],
+    ) -> Reason | None:
+        """Plan the next attempt, or say why there is none. `may_retry` draws on a shared allowance."""
+        if failure.cause is Cause.STALE_CONNECTION:
+            self._attempts -= not self.probing
+            return None
+        self._attempts += self.probing and not failure.providers_fault  # it told the breaker nothing
+        if not failure.transient and not self._may_pass_over(failure):
+            return Reason.PERMANENT
+        reason = self.unsafe(exposure)
+        if reason and not (reason is Reason.SIDE_EFFECTS and failure.never_started):
+            return reason
+
+        self._note(failure, now)
+        order = self._preference(failure, exposure)
+        if not order:
+            return Reason.PERMANENT
+        reason = self.spent(exposure, produced, sealed)
+        probe = self._patient(failure, produced)
+        if reason and not (reason is Reason.ATTEMPTS and probe):
+            return reason
+
+        for upstream in order:
+            if not self.fits(self.links[upstream].ready_at - now):
+                continue
+            # A request's first retry is free, and so is its first attempt on each fallback.
+            free = self._attempts < 2 or not self.links[upstream].failures or not self._retry.budget
+            if reason is None and not (free or may_retry(upstream)):
+                reason = Reason.BUDGET
+            if reason is None or probe:
+                self._regenerations += produced
+                self.current, self._probe_next = upstream, reason is not None
+                return None
+        return reason or Reason.WAIT
+
+    def _may_pass_over(self, failure: Failure) -> bool:
+        """Whether a permanent error rules out only the upstream that gave it."""
+        if failure.verdict is Verdict.POLICY or failure.cause is Cause.OVERSIZE:
+            return False
+        return self.on_fallback or failure.cause is Cause.TLS or failure.verdict in self._policy.fallback_on
+
+    def _note(self, failure: Failure, now: float) -> None:
+        link = self.links[self.current]
+        link.failures += 1
+        link.stalls += failure.cause in STALLS
+        link.usable = failure.transient
+        if failure.retry_after is None:
+            link.ready_at = now + backoff(self._retry, link.failures, self._random())
+        else:
+            jitter = min(failure.retry_after * self._random() / 10, self.wait_left - failure.retry_after)
+            link.ready_at = now + failure.retry_after + max(jitter, 0.0)
+
+    def _preference(self, failure: Failure, exposure: Exposure) -> list[int]:
+        """One more try on the same upstream, unless it stalled or that try is needed to reach the rest."""
+        order = self.candidates(exposure)
+        untried = sum(not self.links[i].failures for i in order)
+        stay = (
+            self.links[self.current].failures == 1
+            and failure.cause not in STALLS
+            and not self.probing
+            and self._retry.attempts - self._attempts > untried
+        )
+        if order and order[0] == self.current and not stay:
+            order.append(order.pop(0))
+        return order
+
+    def _patient(self, failure: Failure, produced: bool) -> bool:
+        """One request cannot open a shared breaker, so one with a long `retry.wait` probes on its own."""
+        breaker = self._policy.breaker
+        if breaker is None or produced or not failure.providers_fault or failure.cause in STALLS:
+            return False
+        return self._retry.wait > PATIENT_WAIT and self._retry.attempts >= breaker.failures

@@ -1,0 +1,58 @@
+"""The settings that steer recovery, with their defaults. Times are in seconds."""
+
+from enum import StrEnum
+
+import msgspec
+
+from unbroken.recovery.events import TEXT, THINKING, TOOL
+from unbroken.recovery.failures import Verdict
+
+HOLDABLE = {"thinking": THINKING, "text": TEXT, "tools": TOOL}
+HOLD_ALL = THINKING | TEXT | TOOL
+
+
+def hold_name(hold: int) -> str:
+    if hold == HOLD_ALL:
+        return "all"
+    return ",".join(name for name, label in HOLDABLE.items() if hold & label) or "none"
+
+
+class Seal(StrEnum):
+    BLOCK = "block"
+    OPEN = "open"
+    MESSAGE = "message"
+
+
+class Retry(msgspec.Struct, frozen=True):
+    attempts: int = 5
+    regenerations: int = 2
+    sealed: int = 1
+    backoff: float = 1.0
+    max_backoff: float = 32.0
+    wait: float = 45.0
+    budget: bool = True
+
+
+class Timeouts(msgspec.Struct, frozen=True):
+    """`None` turns a timer off."""
+
+    connect: float | None = 10.0
+    idle: float | None = 120.0
+    silence: float | None = 360.0
+    progress: float | None = 900.0
+    first_output: float | None = None
+
+
+class BreakerPolicy(msgspec.Struct, frozen=True):
+    failures: int = 5
+    cooldown: float = 2.0
+
+
+class Policy(msgspec.Struct, frozen=True):
+    hold: int = TOOL
+    seal: Seal | None = None
+    """`None` leaves the choice to the kind of client."""
+    retry: Retry = Retry()
+    timeouts: Timeouts = Timeouts()
+    breaker: BreakerPolicy | None = BreakerPolicy()
+    fallback_on: frozenset[Verdict] = frozenset()

@@ -1,0 +1,89 @@
+"""The two roles that a dialect plays for the core: reading a provider, and writing to a client."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from typing import ClassVar
+
+import msgspec
+
+from unbroken.recovery.events import Event, Usage
+from unbroken.recovery.failures import Cause, Failure, Problem
+from unbroken.recovery.policy import Seal
+
+
+class BrokenStreamError(Exception):
+    """The bytes themselves show that the stream cannot become a whole answer."""
+
+    def __init__(self, cause: Cause = Cause.MALFORMED) -> None:
+        self.cause = cause
+
+
+class Reader(ABC):
+    """Frames and labels one attempt's bytes."""
+
+    complete = False
+    """Whether the answer would be whole if the stream ended now."""
+    thinking_open = False
+    """Whether a thinking block is open, in which a model can be silent for long."""
+    failure: Failure | None = None
+    """What the first event labelled ERROR said."""
+    usage: Usage | None = None
+
+    @abstractmethod
+    def read(self, data: bytes) -> Iterator[Event]:
+        """Yield the events that `data` completes. Raises `BrokenStreamError`."""
+
+    @abstractmethod
+    def last_event(self, terminate: bool) -> Event | None:
+        """The final event, if only its terminator is missing; `terminate` adds that."""
+
+    @abstractmethod
+    def pending_bytes(self) -> int:
+        """The size of the event that is still arriving."""
+
+    @abstractmethod
+    def tool_unfinished(self) -> bool: ...
+
+
+class Prefill(msgspec.Struct, frozen=True):
+    """The delivered text that an upstream is asked to continue."""
+
+    text: str
+    tokens: int
+    """A lower bound on the tokens spent so far."""
+    echoed: bool = False
+    """Whether the upstream repeats the text before it continues."""
+
+
+class Envelope(ABC):
+    """The one message that the client sees, however many attempts fill it."""
+
+    opens_with_event: ClassVar[bool] = False
+    """Whether clients take no keep-alive event before the message's first event."""
+    alias: tuple[str, str] | None = None
+    """The id that the client knows the response by, and the id that the provider stored it under."""
+    stored_ids: tuple[str, ...] = ()
+    """What the provider stored and the client can refer to later."""
+
+    @abstractmethod
+    def send(self, event: Event) -> bytes:
+        """Note that `event` leaves, and return its bytes: the provider's own, unless it is spliced."""
+
+    @abstractmethod
+    def seal(self, mode: Seal) -> bytes:
+        """Close what a cut attempt left open, and splice the events that follow."""
+
+    @abstractmethod
+    def keepalive(self, held: Event | None) -> bytes:
+        """Bytes that change nothing but the client's timers. `held` is the next event in line."""
+
+    @abstractmethod
+    def error(self, problem: Problem) -> bytes: ...
+
+    def delivered_text(self) -> str | None:
+        """The text so far, if a continuation of it would make a valid message."""
+        return None
+
+    def resume(self, prefill: Prefill) -> bytes:
+        """Splice the events that follow into the text that `delivered_text` returned."""
+        raise NotImplementedError

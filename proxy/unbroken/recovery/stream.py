@@ -1,0 +1,209 @@
+"""One client's stream: attempts' bytes go in, and the bytes that the rule lets out come back."""
+
+from collections.abc import Callable, Sequence
+from itertools import takewhile
+
+from unbroken.recovery.events import (
+    ANSWER,
+    DELTA,
+    ERROR,
+    KEEPALIVE,
+    OUTPUT,
+    PREAMBLE,
+    PROVIDER_TOOL,
+    TERMINAL,
+    TEXT,
+    THINKING,
+    TOOL,
+    UNKNOWN,
+    Event,
+)
+from unbroken.recovery.failures import Cause, Failure, Phase, Problem, Verdict
+from unbroken.recovery.gate import Gate
+from unbroken.recovery.plan import Exposure
+from unbroken.recovery.policy import Seal
+from unbroken.recovery.roles import BrokenStreamError, Envelope, Prefill, Reader
+
+_PHASES = (
+    (PROVIDER_TOOL, Phase.PROVIDER_TOOL),
+    (TOOL, Phase.TOOL),
+    (TEXT | UNKNOWN, Phase.TEXT),
+    (OUTPUT, Phase.THINKING),
+)
+
+
+class Stream:
+    """Call `begin`, `feed` until the bytes stop or `over` is set, then `end`; and again for each retry.
+
+    Every method that returns bytes returns what the client must be sent next.
+    """
+
+    def __init__(
+        self, new_reader: Callable[[str], Reader], envelope: Envelope, hold: int, seal: Seal, max_event: int
+    ) -> None:
+        self._new_reader = new_reader
+        self._seal = seal
+        self._max_event = max_event
+        self._delivered = 0  # every label that has reached the client since the last seal
+        self._deltas = 0
+        self._prefill: Prefill | None = None
+        self.gate = Gate(hold)
+        self.envelope = envelope
+        self.sealed = 0
+        self.begin()
+
+    def begin(self, mark: str = "", prefill: Prefill | None = None) -> None:
+        """Start an attempt. A fallback's `mark` goes on the thinking that it signs."""
+        self.gate.drop()
+        self.reader = self._new_reader(mark)
+        self._tool_unfinished = self.reader.tool_unfinished
+        self._prefill = prefill
+        self._splice_due = bool(self._delivered & ~KEEPALIVE)
+        self._refusal: list[Event] = []
+        self._last_output = 0
+        self.seen = 0
+        """Every label that this attempt has produced."""
+        self.latest = 0
+        """The labels of the last event that was not a keep-alive."""
+        self.advances = 0
+        """How many events have moved the answer on."""
+        self.failure: Failure | None = None
+        self.over = False
+        """Set when no further byte can change how the attempt ends."""
+
+    def feed(self, data: bytes) -> bytes:
+        leaving: list[Event] = []
+        try:
+            for event in self.reader.read(data):
+                leaving += self._take(event)
+                if self.over:
+                    break
+        except BrokenStreamError as broken:
+            self._stop(Failure(broken.cause))
+        if self.reader.pending_bytes() > self._max_event:
+            self._stop(Failure(Cause.OVERSIZE, Verdict.PERMANENT))
+        return self._deliver(leaving) if leaving else b""
+
+    def end(self, cut: Failure) -> bytes:
+        """The bytes have stopped. Afterwards `failure` is None if the answer was complete all the same."""
+        leaving: list[Event] = []
+        if not self.over:
+            # Clients discard an unterminated event, so one that decides the outcome gets its terminator.
+            whole = self.reader.complete
+            event = self.reader.last_event(terminate=not whole)
+            if event and (event.labels & (ERROR | PROVIDER_TOOL) or self.reader.complete):
+                leaving += self._take(event)
+        if self.reader.complete and not self._refusal:
+            self.failure = None
+            leaving += self.gate.lift()
+        elif self.failure is None:
+            self.failure = cut
+        return self._deliver(leaving) if leaving else b""
+
+    def lift(self) -> bytes:
+        """The hold has reached a limit: release it and carry on live."""
+        return self._deliver(self.gate.lift())
+
+    def open_envelope(self) -> bytes:
+        return b"" if self.opened else self._deliver(self.gate.release_opening())
+
+    def keepalive(self) -> bytes:
+        return self.envelope.keepalive(self.gate.next_in_line)
+
+    def refuse(self) -> bytes:
+        """Give up with the permanent error that this attempt carried, as it came."""
+        held = self.gate.drop()
+        if not self.opened:
+            held = list(takewhile(lambda event: not event.labels & TOOL, held))
+            return b"".join(map(self.envelope.send, [*held, *self._refusal]))
+        return b"".join(map(self.envelope.send, self._refusal))
+
+    def fail(self, problem: Problem) -> bytes:
+        """Give up with an error of our own."""
+        self.gate.drop()
+        return self.envelope.error(problem)
+
+    @property
+    def opened(self) -> bool:
+        return bool(self._delivered & ~KEEPALIVE)
+
+    @property
+    def refused(self) -> bool:
+        return bool(self._refusal)
+
+    @property
+    def delivered(self) -> int:
+        return self._delivered
+
+    @property
+    def phase(self) -> Phase:
+        for labels, phase in _PHASES:
+            if self._last_output & labels:
+                return phase
+        return Phase.THINKING if self.reader.thinking_open else Phase.WAITING
+
+    @property
+    def exposure(self) -> Exposure:
+        if (self.seen | self._delivered) & PROVIDER_TOOL:
+            return Exposure.PROVIDER_TOOL
+        if self.gate.committed:
+            text_only = self._delivered & ANSWER == TEXT
+            return Exposure.TEXT if text_only and self.envelope.delivered_text() else Exposure.COMMITTED
+        return Exposure.THINKING if self._delivered & THINKING else Exposure.NOTHING
+
+    def prefill(self, echoed: bool) -> Prefill:
+        # Some providers reject a prefill that ends in white space, and all tokenise it badly.
+        return Prefill((self.envelope.delivered_text() or "").rstrip(), self._deltas, echoed)
+
+    def _take(self, event: Event) -> Sequence[Event]:
+        labels = event.labels
+        if len(event.raw) > self._max_event:
+            self._stop(Failure(Cause.OVERSIZE, Verdict.PERMANENT))
+            return ()
+        if labels & ERROR or self._refusal:
+            self._take_error(event)
+            return ()
+        self.seen |= labels
+        if labels != KEEPALIVE:
+            self.latest = labels
+            if labels & OUTPUT:
+                self._last_output = labels
+            if labels & (OUTPUT | TERMINAL):
+                self.advances += 1
+        return self.gate.admit(event, self._tool_unfinished)
+
+    def _take_error(self, event: Event) -> None:
+        failure = self.reader.failure
+        assert failure is not None
+        self.failure = failure
+        if failure.transient:
+            self.over = True
+        else:
+            # A permanent error can span several events, and the client gets them all.
+            self._refusal.append(event)
+            self.advances += 1
+            self.over = bool(event.labels & TERMINAL) or len(self._refusal) > 8
+
+    def _stop(self, failure: Failure) -> None:
+        self.failure = self.failure or failure
+        self.over = True
+
+    def _deliver(self, events: Sequence[Event]) -> bytes:
+        out = [self._splice()] if self._splice_due and events else []
+        for event in events:
+            self._delivered |= event.labels
+            if event.labels & DELTA:
+                self._deltas += 1
+            out.append(self.envelope.send(event))
+        return b"".join(out)
+
+    def _splice(self) -> bytes:
+        """Sealing waits until the retry has something to release: a seal before an error hurts clients."""
+        self._splice_due = False
+        if self._prefill is not None:
+            return self.envelope.resume(self._prefill)
+        fragment = self._delivered & THINKING
+        self._delivered, self._deltas = PREAMBLE, 0
+        if fragment:
+            self.sealed += 1
+        return self.envelope.seal(self._seal if fragment or self._seal is Seal.OPEN else Seal.BLOCK)

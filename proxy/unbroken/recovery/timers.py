@@ -1,0 +1,106 @@
+"""When a silent provider counts as cut, and when a waiting client must hear from us.
+
+Both classes only do arithmetic on times that the caller notes, so an event costs no timer.
+"""
+
+import math
+
+import msgspec
+
+from unbroken.recovery.failures import Cause
+from unbroken.recovery.policy import Timeouts
+
+KEEPALIVE_EVERY = 15.0
+EARLY_HEADERS_AFTER = 50.0  # Gemini CLI wants headers within 60 s
+OPEN_ENVELOPE_AFTER = 90.0
+LINGER = 10.0  # for usage and the end of the body, once the outcome is known
+HIDDEN_WORK_FACTOR = 4
+
+
+class Situation(msgspec.Struct, frozen=True):
+    """What the timers need to know about the attempt at this moment."""
+
+    streaming: bool = True
+    decided: bool = False
+    """The stream is complete, or has carried a permanent error."""
+    flowing: bool = False
+    """Thinking or text deltas were arriving."""
+    produced: bool = False
+    hidden_thinking: bool = False
+    retry_possible: bool = True
+    budget_spent: bool = False
+
+
+class Watchdog:
+    """One attempt's timers."""
+
+    __slots__ = ("_stalls", "_started", "_timeouts", "last_bytes", "last_output")
+
+    def __init__(self, timeouts: Timeouts, stalls: int, now: float) -> None:
+        self._timeouts = timeouts
+        self._stalls = stalls
+        self._started = self.last_bytes = self.last_output = now
+
+    @property
+    def shortest(self) -> float:
+        """No event can bring a deadline nearer than this, so looking this often misses none."""
+        limits = self._timeouts
+        return min(LINGER, *(t or math.inf for t in (limits.idle, limits.silence, limits.progress)))
+
+    def excuse(self, seconds: float) -> None:
+        """Take out time during which the client was the slow side."""
+        self._started += seconds
+        self.last_bytes += seconds
+        self.last_output += seconds
+
+    def deadline(self, now: Situation) -> tuple[float, Cause]:
+        limits = self._timeouts
+        if now.decided:
+            return self.last_output + min(LINGER, limits.idle or LINGER), Cause.IDLE
+
+        hidden = HIDDEN_WORK_FACTOR if now.hidden_thinking or not now.streaming else 1
+        running = [(self.last_output, limits.progress and limits.progress * hidden, Cause.PROGRESS)]
+        if now.streaming:
+            running.append((self.last_bytes, limits.silence, Cause.SILENCE))
+        if now.streaming and now.retry_possible:
+            if now.flowing:
+                running.append((self.last_bytes, limits.idle, Cause.IDLE))
+            if not (now.produced or now.hidden_thinking):
+                running.append((self._started, limits.first_output, Cause.FIRST_OUTPUT))
+
+        scale = 2.0 ** min(self._stalls + now.budget_spent, 16)
+        deadlines = [(since + limit * scale, cause) for since, limit, cause in running if limit]
+        return min(deadlines, default=(math.inf, Cause.PROGRESS))
+
+
+class Pacer:
+    """One streaming client's timers."""
+
+    __slots__ = ("_hold_time", "_started", "accepted", "last_content", "last_sent", "retrying")
+
+    def __init__(self, hold_time: float, now: float) -> None:
+        self._hold_time = hold_time
+        self._started = self.last_sent = self.last_content = now
+        self.accepted = False
+        """An upstream has answered 2xx."""
+        self.retrying = False
+
+    @property
+    def shortest(self) -> float:
+        return min(KEEPALIVE_EVERY, self._hold_time)
+
+    @property
+    def hold_until(self) -> float:
+        return self.last_content + self._hold_time
+
+    @property
+    def open_envelope_at(self) -> float:
+        return self._started + OPEN_ENVELOPE_AFTER
+
+    def keepalive_at(self, retry_possible: bool, provider_heard: float) -> float:
+        if not retry_possible and provider_heard <= self.last_sent:
+            return math.inf  # hiding a silence that we can do nothing about would disarm the client's timers
+        due = self.last_sent + KEEPALIVE_EVERY
+        if self.accepted:
+            return due
+        return max(due, self._started + EARLY_HEADERS_AFTER) if self.retrying else math.inf

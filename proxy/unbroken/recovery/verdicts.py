@@ -1,0 +1,156 @@
+"""The one table of which provider errors are worth a retry, in an HTTP status or inside a stream."""
+
+import json
+import math
+import re
+from collections.abc import Iterator, Mapping
+from email.utils import mktime_tz, parsedate_tz
+from typing import Any
+
+from unbroken.recovery.failures import Cause, Failure, Verdict
+
+# The first row that matches decides: the provider's names for the error, then its status, then its words.
+NAMES = {
+    Verdict.POLICY: (
+        "content_policy_violation content_filter responsibleaipolicyviolation invalid_prompt cyber_policy "
+        "image_content_policy_violation"
+    ),
+    Verdict.QUOTA: (
+        "insufficient_quota credit_balance_exhausted organization_usage_limit_exceeded usage_limit_reached "
+        "billing_error .*_spend_limit_exceeded .*_spend_limit_reached .*perday.*"
+    ),
+    Verdict.CONTEXT_LENGTH: "context_length_exceeded exceed_context_size_error too_many_prompt_tokens",
+}
+STATUSES = {
+    Verdict.RATE_LIMITED: {429},
+    Verdict.TRANSIENT: {408, 409, 500, 502, 503, 504, 520, 521, 522, 523, 524, 529},
+}
+# Inside a stream there is often no status, and these names stand for one.
+NAMED_STATUSES = {
+    429: (
+        "rate_limit_error rate_limit_exceeded ramp_limit_exceeded slow_down too_many_requests "
+        "resource_exhausted throttlingexception"
+    ),
+    500: (
+        "api_error server_error internal_error internal_server_error internal internalserverexception "
+        "modelstreamerrorexception network_error"
+    ),
+    503: (
+        "overloaded_error server_is_overloaded service_unavailable_error unavailable "
+        "serviceunavailableexception insufficient_system_resource"
+    ),
+    504: "timeout_error vector_store_timeout deadline_exceeded modeltimeoutexception",
+}
+# With a status of their own, these still describe a passing fault.
+TRANSIENT_ANYWAY = {"modelstreamerrorexception"}
+TOO_LONG = re.compile(
+    r"context (length|window|size)|prompt (is )?too long|input is too long|input tokens? (count|exceeded)"
+    r"|maximum prompt length",
+    re.IGNORECASE,
+)
+# llama.cpp answers these bad requests with a 500.
+BAD_REQUEST_AS_500 = re.compile(r"is too large to process|requires --jinja")
+
+_NAME_PATTERNS = {verdict: re.compile(names.replace(" ", "|")) for verdict, names in NAMES.items()}
+_STATUS_OF_NAME = {name: status for status, names in NAMED_STATUSES.items() for name in names.split()}
+_LOGGABLE = re.compile(r"[A-Za-z0-9_.-]{1,48}")
+
+
+def judge_response(status: int, headers: Mapping[str, str], body: bytes, unix_time: float) -> Failure:
+    """Classify an HTTP error. `headers` must answer to lower-case names."""
+    error = _Error(body, headers.get("x-amzn-errortype", "").partition(":")[0])
+    hint = _hint(headers, unix_time)
+    verdict = error.verdict(status)
+    if status == 402 and hint is not None:  # OpenRouter, while requests in flight reserve the credit
+        verdict = Verdict.RATE_LIMITED
+    match headers.get("x-should-retry"), verdict:
+        case "true", Verdict.PERMANENT:
+            verdict = Verdict.TRANSIENT
+        case "false", Verdict.TRANSIENT | Verdict.RATE_LIMITED:
+            verdict = Verdict.PERMANENT
+    delay = error.retry_delay if hint is None else hint
+    return Failure(Cause.STATUS, verdict, status, error.code, error.message, delay)
+
+
+def judge_event(data: bytes, name: str = "") -> Failure:
+    """Classify an error that came inside a 2xx response. `name` is what its framing called it."""
+    error = _Error(data, name)
+    status = error.status or next(filter(None, map(_STATUS_OF_NAME.get, error.names)), None)
+    # An error with no name at all broke an accepted request, which makes it the provider's fault.
+    assumed = status or (400 if error.names else 500)
+    return Failure(
+        Cause.IN_BAND, error.verdict(assumed), status, error.code, error.message, error.retry_delay
+    )
+
+
+class _Error:
+    """The facts in an error body, wherever the provider put them."""
+
+    def __init__(self, body: bytes, name: str) -> None:
+        try:
+            document = json.loads(body)
+        except (ValueError, RecursionError):
+            document = {"message": body[:500].decode(errors="replace").strip()}
+        fields = list(_fields(document))
+        names = [name] + [
+            value
+            for wanted in ("error_code", "code", "type", "status", "quotaId", "finish_reason")
+            for key, value in fields
+            if key == wanted and isinstance(value, str)
+        ]
+        names = [n[:100] for n in names if n not in ("", "error", "failed", "response.failed")]
+        self.names = [n.lower() for n in names if not n.isdigit()]
+        self.code = next((n for n in names if _LOGGABLE.fullmatch(n)), None)
+        self.message = next((v for k, v in fields if k in ("message", "error") and isinstance(v, str)), "")
+        numbers = (str(v) for k, v in fields if k in ("status_code", "code") and isinstance(v, int | str))
+        self.status = next((int(n) for n in numbers if re.fullmatch(r"[45][0-9][0-9]", n)), None)
+        delay = next((v for k, v in fields if k == "retryDelay" and isinstance(v, str)), "")
+        self.retry_delay = _seconds(delay.removesuffix("s"))
+
+    def verdict(self, status: int) -> Verdict:
+        for verdict, pattern in _NAME_PATTERNS.items():
+            if any(map(pattern.fullmatch, self.names)):
+                return verdict
+        if status == 500 and BAD_REQUEST_AS_500.search(self.message):
+            return Verdict.PERMANENT
+        for verdict, statuses in STATUSES.items():
+            if status in statuses:
+                return verdict
+        if TRANSIENT_ANYWAY.intersection(self.names):
+            return Verdict.TRANSIENT
+        if status in (400, 413, 422) and TOO_LONG.search(self.message):
+            return Verdict.CONTEXT_LENGTH
+        return Verdict.QUOTA if status == 402 else Verdict.PERMANENT
+
+
+def _fields(node: Any, depth: int = 0) -> Iterator[tuple[str, Any]]:
+    """Key and value pairs of the error and its details, the innermost error's first."""
+    if depth > 6:
+        return
+    if isinstance(node, list):
+        for item in node[:16]:
+            yield from _fields(item, depth + 1)
+    elif isinstance(node, dict):
+        for key in ("response", "choices", "error", "details", "violations", "innererror"):
+            yield from _fields(node.get(key), depth + 1)
+        yield from node.items()
+
+
+def _hint(headers: Mapping[str, str], unix_time: float) -> float | None:
+    # Azure sends 0 ms beside 1 s, and a hint of zero is no hint.
+    if milliseconds := _seconds(headers.get("retry-after-ms", "")):
+        return milliseconds / 1000
+    value = headers.get("retry-after", "")
+    try:
+        date = parsedate_tz(value)
+        return _seconds(str(mktime_tz(date) - unix_time) if date else value)
+    except (ValueError, OverflowError):
+        return None
+
+
+def _seconds(text: str) -> float | None:
+    try:
+        seconds = float(text)
+    except ValueError:
+        return None
+    return seconds if 0 < seconds < math.inf else None
