@@ -1,0 +1,156 @@
+from collections.abc import Callable
+
+from unbroken.dialects.anthropic.reader import Body, block_label, signature_delta
+from unbroken.dialects.jsontext import Json
+from unbroken.dialects.markers import SEALED
+from unbroken.dialects.seam import Seam
+from unbroken.dialects.wires.base import Wire
+from unbroken.recovery.events import DELTA, METADATA, TEXT, THINKING, Event
+from unbroken.recovery.failures import Problem
+from unbroken.recovery.policy import Seal
+from unbroken.recovery.roles import Envelope, Prefill
+
+_ERROR_TYPES = {
+    401: "authentication_error",
+    402: "billing_error",
+    403: "permission_error",
+    404: "not_found_error",
+    408: "timeout_error",
+    413: "request_too_large",
+    429: "rate_limit_error",
+}
+
+
+def error_body(problem: Problem) -> Json:
+    # Agents retry `overloaded_error`; opencode gives up on `api_error`.
+    otherwise = "overloaded_error" if problem.status >= 500 else "invalid_request_error"
+    kind = _ERROR_TYPES.get(problem.status, otherwise)
+    return {"type": "error", "error": {"type": kind, "message": problem.message}}
+
+
+class MessageEnvelope(Envelope):
+    def __init__(self, wire: Wire, continuable: bool, error_body: Callable[[Problem], Json]) -> None:
+        self._wire = wire
+        self._error_body = error_body
+        self._text: list[str] | None = [] if continuable else None
+        self._open: dict[int, int] = {}  # the client's open blocks; THINKING until one is signed
+        self._next_index = 0
+        self._indexes: dict[int, int] | None = None  # while splicing: the attempt's index -> the client's
+        self._seam: Seam | None = None
+        self._unopened_text: set[int] = set()
+
+    def send(self, event: Event) -> bytes:
+        body: Body | None = event.body
+        if body is None:
+            return event.raw
+        if self._indexes is not None:
+            return self._splice(event, body, self._indexes)
+        if event.labels != TEXT | DELTA or self._text is not None:
+            self._note(body, body.index)
+        return event.raw
+
+    def seal(self, mode: Seal) -> bytes:
+        out = b"" if mode is Seal.OPEN else self._close(*self._open)
+        self._open.clear()
+        self._indexes = {}
+        if mode is Seal.MESSAGE:
+            self._indexes, self._next_index = None, 0
+            delta = {"stop_reason": "interrupted", "stop_sequence": None}
+            out += self._wire.encode({"type": "message_delta", "delta": delta, "usage": {"output_tokens": 0}})
+            out += self._wire.encode({"type": "message_stop"})
+        return out
+
+    def keepalive(self, held: Event | None) -> bytes:
+        # Claude Code gives up after ten minutes of pings, but not while its thinking block is fed.
+        for index, label in self._open.items():
+            if label == THINKING and index == self._next_index - 1:
+                delta = {"type": "thinking_delta", "thinking": ""}
+                return self._wire.encode({"type": "content_block_delta", "index": index, "delta": delta})
+        return self._wire.encode({"type": "ping"})
+
+    def error(self, problem: Problem) -> bytes:
+        return self._wire.encode_error(self._error_body(problem), problem.status)
+
+    def delivered_text(self) -> str | None:
+        text = "".join(self._text or ())
+        return text if text.strip() else None
+
+    def resume(self, prefill: Prefill) -> bytes:
+        self._seam = Seam(self.delivered_text() or "", prefill)
+        self._indexes = {}
+        self._unopened_text.clear()
+        return self._close(*(index for index, label in self._open.items() if label != TEXT))
+
+    def _note(self, body: Body, index: int) -> None:
+        piece = body.delta or body.content_block
+        if body.content_block:
+            self._open[index] = block_label(body.content_block)
+            self._next_index = max(self._next_index, index + 1)
+        elif body.type == "content_block_stop":
+            self._open.pop(index, None)
+        if piece is None:
+            return
+        if index in self._open and (piece.signature or piece.type == "signature_delta"):
+            self._open[index] = METADATA
+        if body.type == "message_delta" or piece.type == "citations_delta":
+            self._text = None
+        elif piece.text and self._text is not None:
+            self._text.append(piece.text)
+
+    def _close(self, *indexes: int) -> bytes:
+        events = []
+        for index in indexes:
+            if self._open.pop(index) == THINKING:
+                events.append(signature_delta(index, SEALED))
+            events.append({"type": "content_block_stop", "index": index})
+        return b"".join(map(self._wire.encode, events))
+
+    def _splice(self, event: Event, body: Body, indexes: dict[int, int]) -> bytes:
+        if body.type == "message_start":
+            return b""
+        if not body.type.startswith("content_block_"):
+            self._note(body, 0)
+            ends_text = self._seam and body.type in ("message_delta", "message_stop")
+            return (self._close(*self._open) if ends_text else b"") + event.raw
+
+        out = b""
+        if self._seam and (continued := self._continue(body, self._seam, indexes)) is not None:
+            return continued
+        if body.content_block:
+            out = self._close(*self._open) if self._seam else b""
+            indexes[body.index] = self._next_index
+        if body.index not in indexes:
+            return b""
+        self._note(body, indexes[body.index])
+        for payload in self._wire.payloads(event.raw):
+            out += self._wire.encode({**payload, "index": indexes[body.index]})
+        return out
+
+    def _continue(self, body: Body, seam: Seam, indexes: dict[int, int]) -> bytes | None:
+        """Pour the continuation's first text into the client's open block. None: splice as usual."""
+        if body.content_block:
+            label = block_label(body.content_block)
+            if label == TEXT and not indexes:
+                self._unopened_text.add(body.index)
+            elif label in (THINKING, METADATA):
+                return b""  # it would be signed for a prompt that the client never sent
+        if body.index not in self._unopened_text:
+            return None
+        piece = body.delta or body.content_block
+        text = seam.trim(piece.text) if piece and piece.text else ""
+        if not text:
+            return b""
+
+        out = b""
+        if not self._open:  # opened this late because an empty text block is invalid in the next turn
+            self._open[self._next_index] = TEXT
+            block = {"type": "text", "text": ""}
+            start = {"type": "content_block_start", "index": self._next_index, "content_block": block}
+            out = self._wire.encode(start)
+            self._next_index += 1
+        if self._text is not None:
+            self._text.append(text)
+        delta = {"type": "text_delta", "text": text}
+        return out + self._wire.encode(
+            {"type": "content_block_delta", "index": max(self._open), "delta": delta}
+        )

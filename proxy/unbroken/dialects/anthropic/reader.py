@@ -1,0 +1,144 @@
+from typing import Any
+
+import msgspec
+
+from unbroken.dialects.base import JsonReader, text_of
+from unbroken.dialects.jsontext import Json, dig
+from unbroken.dialects.wires.base import Wire
+from unbroken.recovery.events import (
+    CLOSING,
+    DELTA,
+    ERROR,
+    KEEPALIVE,
+    METADATA,
+    PREAMBLE,
+    PROVIDER_TOOL,
+    TERMINAL,
+    TEXT,
+    THINKING,
+    TOOL,
+    UNKNOWN,
+    Usage,
+)
+
+BLOCKS = {
+    "thinking": THINKING,
+    "text": TEXT,
+    "tool_use": TOOL,
+    **dict.fromkeys(("redacted_thinking", "compaction", "fallback"), METADATA),
+    **dict.fromkeys(
+        ("server_tool_use", "mcp_tool_use", "mcp_tool_listing", "container_upload"), PROVIDER_TOOL
+    ),
+}
+_ON_STOP = {THINKING: METADATA, TEXT: CLOSING}
+
+
+class Piece(msgspec.Struct, gc=False):
+    """A block as it starts, or a delta to one."""
+
+    type: str = ""
+    text: str | None = None
+    thinking: str | None = None
+    signature: str | None = None
+
+
+class Message(msgspec.Struct, gc=False):
+    content: list[Piece] | None = None
+    usage: Usage | None = None
+
+
+class Body(msgspec.Struct, gc=False):
+    type: str = ""
+    index: int = 0
+    delta: Piece | None = None
+    content_block: Piece | None = None
+    message: Message | str | None = None
+    usage: Usage | None = None
+    error: Any = None
+
+
+def block_label(block: Piece) -> int:
+    return BLOCKS.get(block.type) or (PROVIDER_TOOL if block.type.endswith("_tool_result") else UNKNOWN)
+
+
+class MessageReader(JsonReader[Body]):
+    decoder = msgspec.json.Decoder(Body)
+
+    def __init__(self, wire: Wire, mark: str) -> None:
+        super().__init__(wire, mark)
+        self._open: dict[int, int] = {}
+        self._open_tools: set[int] = set()
+        self._unsigned: set[int] = set()
+
+    def tool_unfinished(self) -> bool:
+        return bool(self._open_tools)
+
+    def label(self, body: Body) -> int:
+        match body.type:
+            case "content_block_delta" if body.delta:
+                return self._delta(body.delta, body.index)
+            case "content_block_start" if body.content_block:
+                return self._start(body.content_block, body.index)
+            case "content_block_stop":
+                label = self._open.pop(body.index, UNKNOWN)
+                self._open_tools.discard(body.index)
+                self.thinking_open &= label != THINKING
+                return _ON_STOP.get(label, label)
+            case "ping":
+                return KEEPALIVE
+            case "message_start" if isinstance(body.message, Message):
+                self.usage = body.message.usage
+                labels = PREAMBLE
+                for block in body.message.content or ():
+                    labels |= block_label(block)
+                return labels
+            case "message_delta":
+                if body.usage:
+                    earlier = self.usage or body.usage
+                    self.usage = Usage(
+                        body.usage.input_tokens or earlier.input_tokens, body.usage.output_tokens
+                    )
+                return CLOSING
+            case "message_stop":
+                self.complete = True
+                return TERMINAL
+        return ERROR | TERMINAL if body.error or body.type == "error" else UNKNOWN
+
+    def _start(self, block: Piece, index: int) -> int:
+        label = self._open[index] = block_label(block)
+        self.thinking_open = label == THINKING
+        if label == TOOL:
+            self._open_tools.add(index)
+        elif label == THINKING and block.signature:
+            return METADATA
+        elif label == THINKING:
+            self._unsigned.add(index)
+        return PREAMBLE if label in (THINKING, TEXT) and not (block.thinking or block.text) else label
+
+    def _delta(self, delta: Piece, index: int) -> int:
+        match delta.type:
+            case "text_delta":
+                return TEXT | DELTA if delta.text else PREAMBLE
+            case "thinking_delta":
+                return THINKING | DELTA if delta.thinking else PREAMBLE
+            case "signature_delta" | "compaction_delta":
+                return METADATA
+            case "citations_delta":
+                return TEXT
+        label = self._open.get(index, UNKNOWN)
+        return label if label in (TOOL, PROVIDER_TOOL) else UNKNOWN
+
+    def sign(self, payload: Json) -> list[Json]:
+        index = payload.get("index", 0)
+        for key, field in (("delta", "signature"), ("content_block", "signature"), ("content_block", "data")):
+            if dig(payload, key, field) is not None and "tool" not in text_of(dig(payload, key, "type")):
+                payload[key][field] = self.mark + text_of(payload[key][field])
+                self._unsigned.discard(index)
+        if payload.get("type") == "content_block_stop" and index in self._unsigned:
+            return [signature_delta(index, self.mark), payload]
+        return [payload]
+
+
+def signature_delta(index: int, signature: str) -> Json:
+    delta = {"type": "signature_delta", "signature": signature}
+    return {"type": "content_block_delta", "index": index, "delta": delta}

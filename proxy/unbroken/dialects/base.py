@@ -1,0 +1,171 @@
+"""What a dialect provides, and the part of reading that all of them share."""
+
+import json
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from enum import StrEnum
+from typing import Any, ClassVar, Generic, TypeVar
+
+import msgspec
+
+from unbroken.dialects.jsontext import REJECTED, Document, Json, dumps, loads
+from unbroken.dialects.wires.base import Wire
+from unbroken.recovery.events import CLOSING, ERROR, KEEPALIVE, METADATA, TERMINAL, TOOL, UNKNOWN, Event
+from unbroken.recovery.failures import Cause, Problem
+from unbroken.recovery.roles import BrokenStreamError, Envelope, Prefill, Reader
+from unbroken.recovery.verdicts import judge_event
+
+Body = TypeVar("Body")
+
+
+class Facts(msgspec.Struct, frozen=True, omit_defaults=True):
+    """What recovery needs to know about a request."""
+
+    streaming: bool = False
+    model: str = ""
+    side_effects: bool = False
+    choices: int = 1
+    stored: bool = False
+    """The provider keeps the response, and the client may refer to it by id."""
+    reference: str | None = None
+    """An id of something that one provider stores, which pins the request to that provider."""
+    continuable: bool = False
+
+
+class PrefillStyle(StrEnum):
+    """Servers agree that a trailing assistant message is the prefill, but not on the flag that says so."""
+
+    PLAIN = "plain"
+    DEEPSEEK = "deepseek"
+    MISTRAL = "mistral"
+
+
+class Dialect(ABC):
+    name: str
+    wire: Wire
+    key_header: ClassVar[str] = "Authorization"
+
+    @abstractmethod
+    def inspect(self, request: Document, path: str) -> Facts: ...
+
+    @abstractmethod
+    def reader(self, facts: Facts, mark: str = "") -> Reader: ...
+
+    @abstractmethod
+    def envelope(self, facts: Facts) -> Envelope: ...
+
+    @abstractmethod
+    def error_body(self, problem: Problem) -> Json: ...
+
+    def error_response(self, problem: Problem) -> tuple[dict[str, str], bytes]:
+        return {"Content-Type": "application/json"}, dumps(self.error_body(problem))
+
+    @abstractmethod
+    def scrub(self, request: Document, mark: str) -> None:
+        """Remove sealed fragments, and signed thinking that the upstream with `mark` did not make."""
+
+    def continuation(self, request: Document, prefill: Prefill, style: PrefillStyle) -> bool:
+        """Turn a continuable request into one for the rest of `prefill`, if its messages allow that."""
+        return False
+
+
+class JsonReader(Reader, Generic[Body]):
+    """Decodes each frame once, into only the fields that `label` needs."""
+
+    decoder: "msgspec.json.Decoder[Body]"
+    has_terminal_event: ClassVar[bool] = True
+
+    def __init__(self, wire: Wire, mark: str) -> None:
+        self._wire = wire
+        self._framer = wire.new_framer()
+        self.mark = mark
+
+    @abstractmethod
+    def label(self, body: Body) -> int: ...
+
+    def sign(self, payload: Json) -> list[Json]:
+        """Put `mark` on the signatures in an event, and return the events to send for it."""
+        return [payload]
+
+    def label_done(self) -> int:
+        """Label `[DONE]`, which gateways append to any dialect."""
+        if not self.complete:
+            raise BrokenStreamError(Cause.EARLY_END)
+        return CLOSING
+
+    def tool_unfinished(self) -> bool:
+        return False
+
+    def read(self, data: bytes) -> Iterator[Event]:
+        try:
+            for frame in self._framer.feed(data):
+                yield self._event(*frame)
+        except BrokenStreamError:
+            self.complete &= self.has_terminal_event
+            raise
+
+    def last_event(self, terminate: bool) -> Event | None:
+        frame = self._framer.tail(terminate or not self.has_terminal_event)
+        try:
+            return frame and self._event(*frame)
+        except BrokenStreamError:
+            self.complete &= self.has_terminal_event
+            return None
+
+    def pending_bytes(self) -> int:
+        return len(self._framer.buffer)
+
+    def _event(self, raw: bytes, data: bytes | None, error: str | None) -> Event:
+        if data is None:
+            return Event(raw, KEEPALIVE)
+        body: Body | None
+        try:
+            body = self.decoder.decode(data)
+        except REJECTED:
+            if data.strip() == b"[DONE]":
+                return Event(raw, self.label_done())
+            body = self._decode_leniently(data)
+
+        labels = UNKNOWN if body is None else self.label(body)
+        if error is not None and not labels & ERROR:
+            labels = ERROR | TERMINAL
+        if labels & ERROR:
+            self.failure = self.failure or judge_event(data, error or "")
+        elif data is raw:
+            raise BrokenStreamError  # JSON with no framing, which a client would not see
+        elif self.mark and labels & (METADATA | TOOL | TERMINAL):
+            raw = self._signed(raw, data)
+        return Event(raw, labels, body)
+
+    def _decode_leniently(self, data: bytes) -> Body | None:
+        """None for valid JSON of a shape that we do not know."""
+        try:
+            value = json.loads(data.decode(errors="replace"), parse_constant=lambda _: None)
+            clean = json.dumps(value, ensure_ascii=False).encode(errors="replace")
+        except (ValueError, RecursionError):
+            raise BrokenStreamError from None
+        try:
+            return self.decoder.decode(clean)
+        except REJECTED:
+            return None
+
+    def _signed(self, raw: bytes, data: bytes) -> bytes:
+        *extra, payload = self.sign(loads(data))
+        if payload != loads(data):
+            raw = self._wire.replace(raw, payload)
+        return b"".join(map(self._wire.encode, extra)) + raw
+
+
+def text_of(value: Any) -> str:
+    return value if isinstance(value, str) else ""
+
+
+def count_of(value: Any) -> int:
+    return value if isinstance(value, int) and value > 1 else 1
+
+
+def spend_tokens(request: Document, key: str, tokens: int) -> None:
+    """Keep a continued answer within the limit that the client set for the whole."""
+    limit = request.get(key)
+    if isinstance(limit, int) and limit > 0:
+        request.set(key, max(limit - tokens, 1))

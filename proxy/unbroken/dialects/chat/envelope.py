@@ -1,0 +1,139 @@
+from unbroken.dialects.chat.reader import Body, Delta
+from unbroken.dialects.jsontext import Json, objects, without
+from unbroken.dialects.markers import SEALED_TEXT
+from unbroken.dialects.seam import Seam
+from unbroken.dialects.wires.base import Wire
+from unbroken.recovery.events import CLOSING, DELTA, TEXT, THINKING, Event
+from unbroken.recovery.failures import Problem
+from unbroken.recovery.policy import Seal
+from unbroken.recovery.roles import Envelope, Prefill
+
+_REASONING = ("reasoning_content", "reasoning", "reasoning_details")
+_NO_HEAD = {"id": "", "object": "chat.completion.chunk", "created": 0, "model": ""}
+
+
+def error_body(problem: Problem) -> Json:
+    kind = "server_error" if problem.status >= 500 else "invalid_request_error"
+    return {"error": {"message": problem.message, "type": kind, "param": None, "code": problem.code or kind}}
+
+
+class ChatEnvelope(Envelope):
+    def __init__(self, wire: Wire, continuable: bool) -> None:
+        self._wire = wire
+        self._text: list[str] | None = [] if continuable else None
+        self._first = b""  # the first chunk with a choice, which has the id
+        self._head: Json | None = None
+        self._with_role: set[int] = set()
+        self._seals: dict[int, Json] = {}  # for each choice, the delta that would seal its thinking
+        self._details_seen = self._details_shift = 0
+        self._splicing = False
+        self._seam: Seam | None = None
+
+    def send(self, event: Event) -> bytes:
+        body: Body | None = event.body
+        if body is None:
+            return event.raw
+        raw = self._splice(event.raw) if self._splicing else event.raw
+        if event.labels != TEXT | DELTA or self._text is not None or not self._first:
+            self._note(event, body)
+        return raw
+
+    def seal(self, mode: Seal) -> bytes:
+        seals, self._seals = self._seals, {}
+        out = b"".join(self._chunk(index, delta) for index, delta in seals.items())
+        if mode is Seal.MESSAGE:
+            out += b"".join(self._chunk(index, {}, "interrupted") for index in seals)
+            self._first, self._head, self._details_seen = b"", None, 0
+            self._with_role.clear()
+        self._splicing = mode is not Seal.MESSAGE
+        self._details_shift = self._details_seen
+        return out
+
+    def keepalive(self, held: Event | None) -> bytes:
+        # SDK helpers take the id and model from the first chunk, whatever it is.
+        head = self._head_of(held.raw) if held and held.body and not self._first else None
+        return self._chunk(0, {}, head=head)
+
+    def error(self, problem: Problem) -> bytes:
+        return self._wire.encode(error_body(problem))
+
+    def delivered_text(self) -> str | None:
+        text = "".join(self._text or ())
+        return text if text.strip() else None
+
+    def resume(self, prefill: Prefill) -> bytes:
+        self._seam = Seam(self.delivered_text() or "", prefill)
+        self._splicing = True
+        return b""
+
+    def _note(self, event: Event, body: Body) -> None:
+        if body.choices and not self._first:
+            self._first = event.raw
+        for choice in body.choices or ():
+            delta = choice.delta
+            if delta is None:
+                continue
+            if delta.role:
+                self._with_role.add(choice.index or 0)
+            if event.labels & THINKING:
+                self._note_thinking(delta, self._seals.setdefault(choice.index or 0, {}))
+            if event.labels & CLOSING or delta.refusal or delta.annotations or delta.audio or delta.images:
+                self._text = None
+            elif delta.content and self._text is not None and not self._seam:
+                self._text.append(_text_in(delta.content))
+
+    def _note_thinking(self, delta: Delta, seal: Json) -> None:
+        if delta.reasoning_content:
+            seal["reasoning_content"] = SEALED_TEXT
+        if delta.reasoning:
+            seal["reasoning"] = SEALED_TEXT
+        if isinstance(delta.content, list):
+            seal["content"] = [{"type": "thinking", "thinking": [{"type": "text", "text": SEALED_TEXT}]}]
+        for detail in delta.reasoning_details or ():
+            last = {**detail, "summary" if "summary" in detail else "text": SEALED_TEXT}
+            if isinstance(detail.get("index"), int):
+                last["index"] += self._details_shift
+                self._details_seen = max(self._details_seen, last["index"] + 1)
+            seal["reasoning_details"] = [last]
+
+    def _splice(self, raw: bytes) -> bytes:
+        chunk = self._wire.payload(raw)
+        if self._first:
+            chunk["id"] = self._own_head()["id"]
+        for choice in objects(chunk.get("choices")):
+            delta = choice.get("delta") or {}
+            if (choice.get("index") or 0) in self._with_role or self._seam:
+                delta.pop("role", None)  # SDK helpers would build "assistantassistant"
+            for detail in objects(delta.get("reasoning_details")):
+                if isinstance(detail.get("index"), int):
+                    detail["index"] += self._details_shift
+            if self._seam:
+                choice["delta"] = self._continued(delta, self._seam)
+        return self._wire.encode(chunk)
+
+    def _continued(self, delta: Json, seam: Seam) -> Json:
+        rest = without(delta, "content", *_REASONING)
+        if text := seam.trim(_text_in(delta.get("content") or "")):
+            rest["content"] = text
+            if self._text is not None:
+                self._text.append(text)
+        return rest
+
+    def _own_head(self) -> Json:
+        if self._head is None and self._first:
+            self._head = self._head_of(self._first)
+        return self._head or _NO_HEAD
+
+    def _head_of(self, raw: bytes) -> Json:
+        chunk = self._wire.payload(raw)
+        return {key: chunk.get(key) or default for key, default in _NO_HEAD.items()}
+
+    def _chunk(self, index: int, delta: Json, finish: str | None = None, head: Json | None = None) -> bytes:
+        choice = {"index": index, "delta": delta, "finish_reason": finish}
+        return self._wire.encode({**(head or self._own_head()), "choices": [choice]})
+
+
+def _text_in(content: str | list[Json]) -> str:
+    if isinstance(content, str):
+        return content
+    return "".join(text for part in content if isinstance(text := part.get("text"), str))

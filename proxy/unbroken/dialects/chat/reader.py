@@ -1,0 +1,172 @@
+from typing import Any
+
+import msgspec
+
+from unbroken.dialects.base import JsonReader, text_of
+from unbroken.dialects.jsontext import Json, dig, loads, objects
+from unbroken.dialects.wires.base import Wire
+from unbroken.recovery.events import (
+    CLOSING,
+    DELTA,
+    ERROR,
+    METADATA,
+    PREAMBLE,
+    PROVIDER_TOOL,
+    TERMINAL,
+    TEXT,
+    THINKING,
+    TOOL,
+    UNKNOWN,
+    Usage,
+)
+
+_FAILED = frozenset({"error", "insufficient_system_resource", "network_error"})
+
+
+class Delta(msgspec.Struct, gc=False):
+    role: Any = None
+    content: str | list[Json] | None = None
+    reasoning_content: Any = None
+    reasoning: Any = None
+    reasoning_details: list[Json] | None = None
+    refusal: Any = None
+    annotations: Any = None
+    audio: Any = None
+    images: Any = None
+    tool_calls: list[Json] | None = None
+    function_call: Json | None = None
+    executed_tools: Any = None
+
+
+class Choice(msgspec.Struct, gc=False):
+    index: int | None = 0
+    delta: Delta | None = None
+    finish_reason: str | None = None
+    error: Any = None
+
+
+class Tokens(msgspec.Struct, gc=False):
+    prompt_tokens: int | None = None
+    completion_tokens: int | None = None
+
+
+class Body(msgspec.Struct, gc=False):
+    choices: list[Choice] | None = None
+    usage: Tokens | None = None
+    error: Any = None
+
+
+class ChatReader(JsonReader[Body]):
+    decoder = msgspec.json.Decoder(Body)
+
+    def __init__(self, wire: Wire, mark: str, choices: int) -> None:
+        super().__init__(wire, mark)
+        self._expected = choices
+        self._running: set[int | None] = set()
+        self._finished: set[int | None] = set()
+        self._arguments: dict[tuple[int | None, str], list[str]] = {}
+        self._calling: set[int | None] = set()
+        self._answered = False
+
+    def tool_unfinished(self) -> bool:
+        return bool(self._calling)  # nothing but its choice's finish ends a call
+
+    def label(self, body: Body) -> int:
+        if body.error:
+            return ERROR | TERMINAL
+        if body.usage:
+            self.usage = Usage(body.usage.prompt_tokens, body.usage.completion_tokens)
+        if body.choices is None and not body.usage:
+            return UNKNOWN
+        labels = 0
+        for choice in body.choices or ():
+            if choice.delta:
+                labels |= self._delta(choice.delta, choice.index)
+            if choice.finish_reason:
+                labels |= self._finish(choice)
+            elif choice.index not in self._finished:
+                self._running.add(choice.index)
+        if labels & TEXT:
+            self._answered = True
+        if (
+            labels & CLOSING
+            and not labels & ERROR
+            and not self._running
+            and len(self._finished) >= self._expected
+        ):
+            self.complete = True
+            return labels | TERMINAL
+        return labels or (CLOSING if self._finished else PREAMBLE)
+
+    def label_done(self) -> int:
+        all_finished = self._finished and not self._running
+        answered = self._answered or self._arguments
+        if all_finished or (answered and all(map(_is_whole_json, self._arguments.values()))):
+            self.complete = True
+        return super().label_done() | TERMINAL
+
+    def _delta(self, delta: Delta, choice: int | None) -> int:
+        labels = 0
+        if content := delta.content:
+            labels = TEXT | DELTA if isinstance(content, str) else _parts(content)
+        if delta.reasoning_content or delta.reasoning:
+            labels |= THINKING | DELTA
+        if delta.reasoning_details:
+            labels |= _details(delta.reasoning_details)
+        if delta.refusal or delta.annotations or delta.audio or delta.images:
+            labels |= TEXT
+        if delta.tool_calls or delta.function_call:
+            labels |= TOOL
+            self._calling.add(choice)
+            for call in delta.tool_calls or [{"function": delta.function_call}]:
+                pieces = self._arguments.setdefault((choice, str(call.get("index"))), [])
+                pieces.append(text_of(dig(call, "function", "arguments")))
+        if delta.executed_tools:
+            labels |= PROVIDER_TOOL
+        return labels
+
+    def _finish(self, choice: Choice) -> int:
+        if choice.error or choice.finish_reason in _FAILED:
+            return ERROR | TERMINAL
+        self._running.discard(choice.index)
+        self._calling.discard(choice.index)
+        self._finished.add(choice.index)
+        return CLOSING
+
+    def sign(self, payload: Json) -> list[Json]:
+        for choice in objects(payload.get("choices")):
+            calls = objects(dig(choice, "delta", "tool_calls"))
+            holders = [dig(call, "extra_content", "google") for call in calls]
+            for holder in objects(holders) + objects(dig(choice, "delta", "reasoning_details")):
+                for field in ("signature", "data", "thought_signature"):
+                    if text_of(holder.get(field)):
+                        holder[field] = self.mark + holder[field]
+        return [payload]
+
+
+def _parts(parts: list[Json]) -> int:
+    labels = 0
+    for part in parts:
+        if part.get("type") == "thinking":
+            labels |= THINKING | DELTA if part.get("thinking") else 0
+        elif part.get("type") != "text" or part.get("text"):
+            labels |= TEXT | DELTA
+    return labels
+
+
+def _details(details: list[Json]) -> int:
+    labels = 0
+    for detail in details:
+        if detail.get("text") or detail.get("summary"):
+            labels |= THINKING | DELTA
+        if detail.get("signature") or detail.get("data"):
+            labels |= METADATA
+    return labels
+
+
+def _is_whole_json(pieces: list[str]) -> bool:
+    try:
+        loads("".join(pieces).encode())
+    except ValueError:
+        return False
+    return True

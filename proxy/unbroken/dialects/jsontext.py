@@ -1,0 +1,153 @@
+"""JSON as providers and clients really send it, read no further than needed."""
+
+import json
+from collections.abc import Callable
+from itertools import accumulate
+from typing import Any
+
+import msgspec
+
+Json = dict[str, Any]
+REJECTED = (msgspec.DecodeError, UnicodeError, RecursionError)
+"""What msgspec raises. It also rejects NaN and half surrogate pairs, which clients' own parsers accept."""
+
+_FIELDS = msgspec.json.Decoder(dict[str, msgspec.Raw])
+_ITEMS = msgspec.json.Decoder(list[msgspec.Raw])
+
+
+def loads(data: bytes | msgspec.Raw) -> Any:
+    """Raises `ValueError`."""
+    try:
+        return msgspec.json.decode(data)
+    except REJECTED:
+        try:
+            return json.loads(bytes(data).decode("utf-8-sig", errors="replace"))
+        except RecursionError:
+            raise ValueError("nested too deeply") from None
+
+
+def dumps(value: Any) -> bytes:
+    try:
+        return msgspec.json.encode(value)
+    except UnicodeError:
+        return json.dumps(value, separators=(",", ":"), default=loads).encode()
+
+
+def objects(value: Any) -> list[Json]:
+    """The objects in what ought to be a list of them."""
+    return [item for item in value if isinstance(item, dict)] if isinstance(value, list) else []
+
+
+def dig(value: Any, *keys: str) -> Any:
+    for key in keys:
+        value = value.get(key) if isinstance(value, dict) else None
+    return value
+
+
+def without(value: Json, *keys: str) -> Json:
+    return {key: item for key, item in value.items() if key not in keys}
+
+
+class Document:
+    """A JSON object whose fields stay as the client wrote them until they are read or replaced."""
+
+    def __init__(self, fields: dict[str, msgspec.Raw]) -> None:
+        self._fields = fields
+        self.edited = False
+
+    @classmethod
+    def parse(cls, data: bytes | msgspec.Raw) -> "Document | None":
+        try:
+            return cls(_FIELDS.decode(data))
+        except REJECTED:
+            try:
+                value = loads(data)
+            except ValueError:
+                return None
+        if not isinstance(value, dict):
+            return None
+        return cls({key: msgspec.Raw(dumps(item)) for key, item in value.items()})
+
+    def copy(self) -> "Document":
+        return Document(dict(self._fields))
+
+    def get(self, key: str) -> Any:
+        raw = self._fields.get(key)
+        return None if raw is None else loads(raw)
+
+    def select(self, key: str, *needles: bytes) -> list[Json]:
+        """The objects in the list `key` whose text holds one of `needles`; the rest are not decoded."""
+        text = bytes(self._fields.get(key, b""))
+        if not any(needle in text for needle in needles):
+            return []
+        items = map(bytes, self._items(key))
+        return objects([loads(item) for item in items if any(needle in item for needle in needles)])
+
+    def last(self, key: str, count: int) -> list[Json]:
+        return objects([loads(item) for item in self._items(key)[-count:]])
+
+    def set(self, key: str, value: Any) -> None:
+        self._fields[key] = msgspec.Raw(dumps(value))
+        self.edited = True
+
+    def remove(self, key: str) -> None:
+        self.edited |= self._fields.pop(key, None) is not None
+
+    def append(self, key: str, item: Any) -> None:
+        self.set(key, [*self._items(key), item])
+
+    def rewrite(self, key: str, change: Callable[[list[Json]], list[Json]]) -> None:
+        """Rebuild a list of objects. `change` must not mutate them: those it keeps, keep their bytes."""
+        raws = self._items(key)
+        before = [loads(raw) for raw in raws]
+        if len(objects(before)) != len(before):
+            return
+        after = change(before)
+        if after != before:
+            original = {id(item): raw for item, raw in zip(before, raws, strict=True)}
+            self.set(key, [original.get(id(item), item) for item in after])
+
+    def within(self, key: str, edit: "Callable[[Document], None]") -> None:
+        """Edit the object under `key`, if there is one."""
+        inner = Document.parse(self._fields[key]) if key in self._fields else None
+        if inner is not None:
+            edit(inner)
+            if inner.edited:
+                self.set(key, msgspec.Raw(inner.encode()))
+
+    def encode(self) -> bytes:
+        return dumps(self._fields)
+
+    def _items(self, key: str) -> list[msgspec.Raw]:
+        try:
+            return _ITEMS.decode(self._fields.get(key, b"[]"))
+        except REJECTED:
+            value = self.get(key)
+            return [msgspec.Raw(dumps(item)) for item in value] if isinstance(value, list) else []
+
+
+_STRUCTURE = bytes(set(range(256)) - set(b'[]{}"'))
+_AS_STEPS = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")
+_SLICE = 1 << 18
+
+
+def nested_deeper_than(limit: int, data: bytes) -> bool:
+    """Measures in slices, so that a thread doing so lets others run."""
+    depth = start = 0
+    in_string = False
+    while start < len(data):
+        piece = data[start : start + _SLICE]
+        start += len(piece)
+        if b"\\" in piece:
+            piece = piece.replace(b"\\\\", b"")
+            start += piece.endswith(b"\\")  # what it escapes is in the next slice
+            piece = piece.replace(b'\\"', b"")
+        # Taking out adjacent quotes leaves each bracket on its side of them, and few to split at.
+        runs = piece.translate(_AS_STEPS, _STRUCTURE).replace(b'""', b"").split(b'"')
+        steps = b"".join(runs[in_string::2])
+        in_string ^= len(runs) % 2 == 0
+        opened = steps.count(1)
+        if depth + opened > limit and max(accumulate(memoryview(steps).cast("b"), initial=depth)) > limit:
+            return True
+        depth += 2 * opened - len(steps)
+    return False

@@ -1,0 +1,102 @@
+"""OpenAI Responses."""
+
+from unbroken.dialects.base import Dialect, Facts, text_of
+from unbroken.dialects.chat.envelope import error_body
+from unbroken.dialects.jsontext import Document, Json, dig, without
+from unbroken.dialects.markers import SEALED, TOMBSTONE, signature_for
+from unbroken.dialects.responses.envelope import ResponseEnvelope
+from unbroken.dialects.responses.reader import ResponseReader
+from unbroken.dialects.wires.sse import NamedSse
+from unbroken.recovery.failures import Problem
+from unbroken.recovery.roles import Envelope, Reader
+
+
+class Responses(Dialect):
+    name = "responses"
+    wire = NamedSse()
+
+    def inspect(self, request: Document, path: str) -> Facts:
+        stored = request.get("store") is not False
+        tools = request.select("tools", b'"mcp"', b'"container')
+        return Facts(
+            streaming=request.get("stream") is True,
+            model=text_of(request.get("model")),
+            side_effects=any(map(request.get, ("conversation", "background", "prompt")))
+            or any(map(_acts_outside, tools))
+            or _answers_a_program(request),
+            stored=stored,
+            reference=text_of(request.get("previous_response_id")) or _stored_item(request, stored),
+        )
+
+    def reader(self, facts: Facts, mark: str = "") -> Reader:
+        return ResponseReader(self.wire, mark)
+
+    def envelope(self, facts: Facts) -> Envelope:
+        return ResponseEnvelope(self.wire, facts.stored)
+
+    def error_body(self, problem: Problem) -> Json:
+        return error_body(problem)
+
+    def scrub(self, request: Document, mark: str) -> None:
+        for key in ("input", "items"):
+            request.rewrite(key, lambda items: _own_reasoning(_without_fragments(items), mark))
+
+
+def _acts_outside(tool: Json) -> bool:
+    reused = text_of(tool.get("container")) or dig(tool, "environment", "container_id")
+    return tool.get("type") == "mcp" or bool(reused)
+
+
+def _answers_a_program(request: Document) -> bool:
+    """Whether the input ends with results for code that is waiting at the provider."""
+    if not request.select("tools", b'"allowed_callers"', b'"programmatic'):
+        return False
+    return any(dig(item, "caller", "type") == "program" for item in request.last("input", 32))
+
+
+def _stored_item(request: Document, stored: bool) -> str | None:
+    """The id of the latest item that the client names without sending."""
+    needles = (b'"item_reference"', b'"reasoning"') if stored else (b'"item_reference"',)
+    for item in reversed(_without_fragments(request.select("input", *needles))):
+        bare_reasoning = item.get("type") == "reasoning" and not item.get("encrypted_content")
+        if item.get("type") == "item_reference" or (bare_reasoning and not item.get("content")):
+            return text_of(item.get("id")) or None
+    return None
+
+
+def _without_fragments(items: list[Json]) -> list[Json]:
+    kept: list[Json] = []
+    previous = None
+    for item in items:
+        if _is_thinking(item) and text_of(item.get("id")).startswith(TOMBSTONE):
+            if kept and kept[-1] is previous and _is_thinking(previous):
+                kept.pop()
+        elif not (item.get("type") == "reasoning" and item.get("encrypted_content") == SEALED):
+            kept.append(item)
+        previous = item
+    return kept
+
+
+def _is_thinking(item: Json) -> bool:
+    if item.get("type") in ("item_reference", None) and "role" not in item:
+        return not text_of(item.get("id")).startswith(("msg_", "fc_"))
+    return item.get("type") == "reasoning"
+
+
+def _own_reasoning(items: list[Json], mark: str) -> list[Json]:
+    kept = []
+    orphaned = False
+    for item in items:
+        if item.get("type") == "reasoning":
+            content = signature_for(mark, item.get("encrypted_content"))
+            if content is None and mark and not item.get("encrypted_content"):
+                content = ""  # unsigned, so it is plain text or stored there
+            orphaned = content is None
+            if content is not None:
+                restored = {**item, "encrypted_content": content or None}
+                kept.append(restored if mark and item.get("encrypted_content") else item)
+            continue
+        orphaned &= item.get("role") in ("assistant", None) and item.get("type") != "item_reference"
+        # An item that keeps its id must follow its reasoning.
+        kept.append(without(item, "id") if orphaned else item)
+    return kept

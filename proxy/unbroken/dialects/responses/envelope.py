@@ -1,0 +1,187 @@
+from hashlib import sha256
+
+import msgspec
+
+from unbroken.dialects.chat.envelope import error_body
+from unbroken.dialects.jsontext import Json
+from unbroken.dialects.markers import SEALED, TOMBSTONE
+from unbroken.dialects.responses.reader import Body
+from unbroken.dialects.wires.base import Wire
+from unbroken.recovery.events import DELTA, PREAMBLE, THINKING, Event
+from unbroken.recovery.failures import Problem
+from unbroken.recovery.policy import Seal
+from unbroken.recovery.roles import Envelope
+
+_OPENING = ("response.created", "response.queued", "response.in_progress")
+
+
+class _Part(msgspec.Struct):
+    """A part of a reasoning item, and the events that the client is still owed for it."""
+
+    text: bytearray = msgspec.field(default_factory=bytearray)
+    text_done: str | None = None
+    part_done: str | None = None
+
+
+class _Item(msgspec.Struct):
+    id: str | None
+    type: str
+    index: int | None
+    parts: dict[tuple[str, int], _Part] = {}
+
+
+class ResponseEnvelope(Envelope):
+    opens_with_event = True
+
+    def __init__(self, wire: Wire, stored: bool) -> None:
+        self._wire = wire
+        self._stored = stored
+        self._response: Json | None = None
+        self._sequence: int | None = None
+        self._open: dict[int | str | None, _Item] = {}
+        self._next_index = 0
+        self._shift: int | None = None  # of `output_index`, while splicing
+
+    def send(self, event: Event) -> bytes:
+        body: Body | None = event.body
+        if body is None:
+            return event.raw
+        if body.response or body.item:
+            self._note_structure(body)
+        elif event.labels & (THINKING | PREAMBLE) and (item := self._open.get(body.key)):
+            _note_part(item, body, event.labels)
+        if self._shift is not None:
+            return self._splice(event, body, self._shift)
+        if body.sequence_number is not None:
+            self._sequence = body.sequence_number
+        return event.raw
+
+    def seal(self, mode: Seal) -> bytes:
+        items, self._open = list(self._open.values()), {}
+        events = [] if mode is Seal.OPEN else [event for item in items for event in self._closing(item)]
+        self._shift = self._next_index
+        if mode is not Seal.MESSAGE:
+            return b"".join(map(self._numbered, events))
+        output = [event["item"] for event in events if event["type"] == "response.output_item.done"]
+        ending = self._snapshot("incomplete", incomplete_details={"reason": "interrupted"}, output=output)
+        out = b"".join(map(self._numbered, [*events, {"type": "response.incomplete", "response": ending}]))
+        self._response = self._sequence = self._shift = None
+        self._next_index = 0
+        return out
+
+    def keepalive(self, held: Event | None) -> bytes:
+        if self._response is None:
+            return b": keep-alive\n\n"
+        # It repeats the last number, since the provider's next event must leave unchanged.
+        number = {} if self._sequence is None else {"sequence_number": self._sequence}
+        response = self._snapshot("in_progress")
+        return self._wire.encode({"type": "response.in_progress", **number, "response": response})
+
+    def error(self, problem: Problem) -> bytes:
+        # The SDK raises only for the nested form, and Codex reads only `response.failed`.
+        nested = error_body(problem)["error"]
+        flat = {"code": nested["code"], "message": problem.message}
+        self._sequence = -1 if self._sequence is None else self._sequence
+        out = self._numbered({"type": "error", **flat, "param": None, "error": nested})
+        return out + self._numbered(
+            {"type": "response.failed", "response": self._snapshot("failed", error=flat)}
+        )
+
+    def _note_structure(self, body: Body) -> None:
+        if body.response:
+            response = body.response
+            if self._response is None:
+                self._response = {
+                    "id": response.id,
+                    "created_at": response.created_at,
+                    "model": response.model,
+                }
+            if self._stored and response.id and self._response["id"]:
+                self.alias = (self._response["id"], response.id)
+        elif body.item and body.type == "response.output_item.added":
+            index = None if body.output_index is None else body.output_index + (self._shift or 0)
+            self._open[body.key] = _Item(body.item.id, body.item.type, index)
+            self._next_index = max(self._next_index, (index or 0) + 1)
+        elif body.item:
+            self._open.pop(body.key, None)
+            if self._stored and body.item.id and len(self.stored_ids) < 256:
+                self.stored_ids += (body.item.id,)
+
+    def _splice(self, event: Event, body: Body, shift: int) -> bytes:
+        if body.type in _OPENING:
+            return b""
+        payload = self._wire.payload(event.raw)
+        if body.output_index is not None:
+            payload["output_index"] += shift
+        if body.response and self._response:
+            payload["response"]["id"] = self._response["id"]
+        return self._numbered(payload)
+
+    def _closing(self, item: _Item) -> list[Json]:
+        at = {} if item.index is None else {"output_index": item.index}
+        if item.type != "reasoning":
+            empty: Json = {
+                "id": item.id,
+                "type": item.type,
+                "role": "assistant",
+                "status": "incomplete",
+                "content": [],
+            }
+            return [{"type": "response.output_item.done", **at, "item": empty}]
+
+        events: list[Json] = []
+        sealed = _reasoning(item.id)
+        for (field, index), part in item.parts.items():
+            text = part.text.decode()
+            whole = {"type": "summary_text" if field == "summary" else "reasoning_text", "text": text}
+            sealed.setdefault(field, []).append(whole)
+            where = {"item_id": item.id, **at, f"{field}_index": index}
+            if part.text_done:
+                events.append({"type": part.text_done, **where, "text": text})
+            if part.part_done:
+                events.append({"type": part.part_done, **where, "part": whole})
+        events.append({"type": "response.output_item.done", **at, "item": sealed})
+
+        if self._stored:
+            # The client may send back only ids, and this one's tells us to remove the one before it.
+            tombstone = _reasoning(TOMBSTONE + sha256(str(item.id).encode()).hexdigest()[:24])
+            at = {} if item.index is None else {"output_index": self._next_index}
+            self._next_index += 1
+            events += [
+                {"type": f"response.output_item.{s}", **at, "item": tombstone} for s in ("added", "done")
+            ]
+        return events
+
+    def _snapshot(self, status: str, **fields: object) -> Json:
+        head = self._response or {"id": "", "created_at": 0, "model": ""}
+        return {**head, "object": "response", "status": status, "output": [], **fields}
+
+    def _numbered(self, payload: Json) -> bytes:
+        if self._sequence is not None:
+            payload["sequence_number"] = self._sequence = self._sequence + 1
+        return self._wire.encode(payload)
+
+
+def _reasoning(item_id: str | None) -> Json:
+    return {
+        "id": item_id,
+        "type": "reasoning",
+        "status": "incomplete",
+        "summary": [],
+        "encrypted_content": SEALED,
+    }
+
+
+def _note_part(item: _Item, body: Body, labels: int) -> None:
+    family, _, step = body.type.rpartition(".")
+    where = (
+        ("summary", body.summary_index or 0) if "summary" in family else ("content", body.content_index or 0)
+    )
+    part = item.parts.get(where) or item.parts.setdefault(where, _Part())
+    owed = None if step == "done" else f"{family}.done"
+    if family.endswith("_part"):
+        part.part_done = owed
+    else:
+        part.text_done = owed
+    if labels & DELTA and isinstance(body.delta, str):
+        part.text += body.delta.encode()

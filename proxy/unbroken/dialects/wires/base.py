@@ -1,0 +1,50 @@
+from abc import ABC, abstractmethod
+from collections.abc import Iterable
+from typing import ClassVar
+
+from unbroken.dialects.jsontext import Json, loads
+
+Frame = tuple[bytes, bytes | None, str | None]
+"""An event's raw bytes; its JSON, or None if it has none; and its name, if the framing calls it an error."""
+
+
+class Framer(ABC):
+    """Splits one stream into frames whose raw bytes add up to exactly what came in."""
+
+    def __init__(self) -> None:
+        self.buffer = bytearray()
+
+    @abstractmethod
+    def feed(self, data: bytes) -> Iterable[Frame]: ...
+
+    def tail(self, terminate: bool) -> Frame | None:
+        """What is left at the end, as a frame; `terminate` adds the missing terminator."""
+        return None
+
+
+class Wire(ABC):
+    content_type: ClassVar[str]
+    new_framer: ClassVar[type[Framer]]
+
+    @abstractmethod
+    def encode(self, payload: Json) -> bytes: ...
+
+    def encode_error(self, payload: Json, status: int) -> bytes:
+        return self.encode(payload)
+
+    def replace(self, raw: bytes, payload: Json) -> bytes:
+        """The frame `raw` with another payload."""
+        return self.encode(payload)
+
+    def payloads(self, raw: bytes) -> list[Json]:
+        """Decode an event again, in full. A fallback's can have a signature of ours in front of it."""
+        framer = self.new_framer()
+        frames = [*framer.feed(raw), framer.tail(terminate=False)]
+        return [loads(frame[1]) for frame in frames if frame and frame[1]]
+
+    def payload(self, raw: bytes) -> Json:
+        return self.payloads(raw)[-1]
+
+    def carries(self, content_type: str) -> bool:
+        """Whether a 2xx answer to a streaming request is a stream. Some gateways name no type at all."""
+        return content_type not in ("application/json", "text/html")
