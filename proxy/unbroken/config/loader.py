@@ -1,0 +1,151 @@
+"""Puts the file, the flags and the defaults together."""
+
+import os
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+import msgspec
+from msgspec.structs import replace
+from yarl import URL
+
+from unbroken.config import values
+from unbroken.config.model import BUILT_IN_ROUTES, ROOT, Address, Config, Limits, Route, Secret
+from unbroken.config.nodes import ConfigError, Node
+from unbroken.config.routes import (
+    PLACES,
+    POLICY_KEYS,
+    RouteReader,
+    read_ca_file,
+    read_policy,
+    read_secret,
+    upstream_at,
+)
+from unbroken.recovery.policy import Policy, Seal
+
+LIMITS: dict[str, Callable[[str], Any]] = {
+    **dict.fromkeys(("request_size", "requests_size", "event_size", "hold_size", "holds_size"), values.size),
+    "json_depth": values.count(1, 800),  # Python's own parsers stop near 1,000
+    "hold_time": values.positive_duration,
+    "concurrent_requests": values.count(1),
+    "client_timeout": values.positive_duration,
+}
+VALUES: dict[str, Callable[[str], Any]] = {
+    "listen": values.address,
+    "admin_listen": values.address,
+    "drain": values.duration,
+    "drain_accept": values.duration,
+}
+LISTS = {"allowed_hosts": values.host, "allowed_origins": values.origin}
+KEYS = (*VALUES, *LISTS, "defaults", "routes", "limits", "access_token", "access_token_file", "ca_file")
+
+
+class Overrides(msgspec.Struct, frozen=True, kw_only=True):
+    """From flags and `UNBROKEN_*` variables. They win over the file, but not over a route's own keys."""
+
+    upstream: URL | None = None
+    api_key: Secret | None = None
+    api_key_file: Path | None = None
+    hold: int | None = None
+    seal: Seal | None = None
+    ca_file: str | None = None
+    access_token_file: Path | None = None
+    # These have the names of `Config`'s fields.
+    listen: Address | None = None
+    admin_listen: Address | None = None
+    access_token: Secret | None = None
+    allowed_hosts: frozenset[str] | None = None
+    allowed_origins: frozenset[str] | None = None
+    drain: float | None = None
+    drain_accept: float | None = None
+
+    def given(self, *names: str) -> dict[str, Any]:
+        return {name: value for name in names if (value := getattr(self, name, None)) is not None}
+
+
+def load(path: Path | None, overrides: Overrides | None = None) -> Config:
+    """Raises `ConfigError`."""
+    try:
+        data = path.read_bytes() if path else b""
+    except OSError as error:
+        raise ConfigError(f"{path}: cannot be read: {error.strerror}") from None
+    return parse(data, path, overrides)
+
+
+def parse(
+    data: bytes,
+    path: Path | None = None,
+    overrides: Overrides | None = None,
+    environ: Mapping[str, str] = os.environ,
+) -> Config:
+    root = Node.root(data, str(path or "configuration"), environ)
+    try:
+        config = _read(root, path, overrides or Overrides())
+    except RecursionError:
+        root.fail("has an alias that contains itself; remove it")
+    require_token(config)
+    return config
+
+
+def _read(root: Node, path: Path | None, overrides: Overrides) -> Config:
+    keys = root.section(KEYS, PLACES | dict.fromkeys(LIMITS, "'limits'"))
+    folder = path.parent if path else Path()
+    sources = [str(path)] if path else []
+
+    settings = {key: keys[key].read(read) for key, read in VALUES.items() if key in keys}
+    settings |= {key: frozenset(keys[key].read_all(read)) for key, read in LISTS.items() if key in keys}
+    settings["access_token"] = read_secret(keys, "access_token", folder, sources)
+    if node := keys.get("limits"):
+        settings["limits"] = Limits(**node.values(LIMITS))
+    settings |= overrides.given(*Config.__struct_fields__)
+    if overrides.access_token_file:
+        settings["access_token"] = _secret_in(overrides.access_token_file, sources)
+
+    defaults = Policy()
+    if node := keys.get("defaults"):
+        defaults = read_policy(node.section(POLICY_KEYS, PLACES), defaults)
+    defaults = replace(defaults, **overrides.given("hold", "seal"))
+    ca_file = overrides.ca_file or read_ca_file(keys, folder)
+
+    routes = {}
+    if node := keys.get("routes"):
+        routes = RouteReader(defaults, ca_file, folder, sources).routes(node)
+    api_key = _secret_in(overrides.api_key_file, sources) if overrides.api_key_file else overrides.api_key
+    if overrides.upstream:
+        routes[ROOT] = Route(
+            ROOT, (upstream_at(overrides.upstream, defaults, ca_file, api_key=api_key),), defaults
+        )
+    elif api_key:
+        raise ConfigError("an API key was given for --upstream, but no upstream; add one, or remove the key")
+    elif not routes:
+        if path:
+            root.fail(
+                "has no routes; add a 'routes' section with a line like 'openai: https://api.openai.com'"
+            )
+        for name, url in BUILT_IN_ROUTES.items():
+            routes[name] = Route(name, (upstream_at(URL(url), defaults, ca_file),), defaults)
+    return Config(routes=routes, sources=tuple(sources), **settings)
+
+
+def _secret_in(path: Path, sources: list[str]) -> Secret:
+    sources.append(str(path))
+    try:
+        return values.secret_in(path)
+    except ValueError as error:
+        raise ConfigError(f"{path}: {error}") from None
+
+
+def require_token(config: Config) -> None:
+    if config.listen.loopback or config.access_token:
+        return
+    for route in config.routes.values():
+        for upstream in route.upstreams:
+            if (
+                upstream.api_key
+                or upstream.sigv4
+                or any(values.is_credential(h) for h, _ in upstream.headers)
+            ):
+                raise ConfigError(
+                    f"listen: {config.listen} is open to the network, and route '{route.label}' adds a "
+                    "key of its own, which anyone could spend; set access_token, or listen on 127.0.0.1"
+                )

@@ -1,0 +1,115 @@
+import ipaddress
+from hashlib import sha256
+
+import msgspec
+from yarl import URL
+
+from unbroken.dialects.markers import VIA
+from unbroken.recovery.policy import Policy, Timeouts
+
+MIB = 1 << 20
+ROOT = ""
+"""The name of a route that serves every path."""
+
+BUILT_IN_ROUTES = {
+    "anthropic": "https://api.anthropic.com",
+    "openai": "https://api.openai.com",
+    "gemini": "https://generativelanguage.googleapis.com",
+    "openrouter": "https://openrouter.ai/api",
+    "deepseek": "https://api.deepseek.com",
+    "groq": "https://api.groq.com/openai",
+    "xai": "https://api.x.ai",
+    "mistral": "https://api.mistral.ai",
+    "ollama": "http://127.0.0.1:11434",
+}
+
+
+class Secret(str):
+    def __repr__(self) -> str:
+        return "<secret>"
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost" or host.endswith(".localhost")
+
+
+class Address(msgspec.Struct, frozen=True):
+    host: str = "127.0.0.1"
+    port: int = 8741
+
+    def __str__(self) -> str:
+        return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
+
+    @property
+    def loopback(self) -> bool:
+        return is_loopback(self.host)
+
+    @property
+    def url(self) -> str:
+        """Where a client on this machine finds it."""
+        return f"http://{Address(port=self.port) if self.host in ('0.0.0.0', '::') else self}"
+
+
+class Upstream(msgspec.Struct, frozen=True):
+    url: URL
+    name: str = ""
+    """For headers, logs and metrics."""
+    model: str | None = None
+    api_key: Secret | None = None
+    headers: tuple[tuple[str, Secret], ...] = ()
+    timeouts: Timeouts = Timeouts()
+    forward_credentials: bool = False
+    continues: bool = False
+    ca_file: str | None = None
+    sigv4: str | None = None
+    """The AWS region to sign for."""
+
+    @property
+    def base_path(self) -> str:
+        return self.url.raw_path.rstrip("/")
+
+
+class Route(msgspec.Struct, frozen=True):
+    name: str
+    upstreams: tuple[Upstream, ...]
+    policy: Policy = Policy()
+
+    @property
+    def label(self) -> str:
+        return self.name or "default"
+
+    def mark(self, index: int) -> str:
+        """What goes on an upstream's signatures. The first upstream's stay as they are."""
+        if index == 0:
+            return ""
+        upstream = self.upstreams[index]
+        return VIA + sha256(f"{upstream.url} {upstream.model or ''}".encode()).hexdigest()[:8]
+
+
+class Limits(msgspec.Struct, frozen=True):
+    request_size: int = 64 * MIB
+    requests_size: int = 512 * MIB
+    json_depth: int = 256
+    event_size: int = 32 * MIB
+    hold_size: int = 64 * MIB
+    holds_size: int = 512 * MIB
+    hold_time: float = 540.0
+    concurrent_requests: int = 8192
+    client_timeout: float = 120.0
+
+
+class Config(msgspec.Struct, frozen=True, kw_only=True):
+    routes: dict[str, Route] = {}
+    listen: Address = Address()
+    admin_listen: Address | None = None
+    limits: Limits = Limits()
+    access_token: Secret | None = None
+    allowed_hosts: frozenset[str] = frozenset()
+    allowed_origins: frozenset[str] = frozenset()
+    drain: float = 600.0
+    drain_accept: float = 5.0
+    sources: tuple[str, ...] = ()
+    """The files that it was read from."""

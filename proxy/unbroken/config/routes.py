@@ -1,0 +1,172 @@
+"""The `defaults` and `routes` sections."""
+
+import re
+from collections.abc import Callable
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+from msgspec.structs import replace
+from yarl import URL
+
+from unbroken.config import values
+from unbroken.config.model import Route, Secret, Upstream
+from unbroken.config.nodes import Node
+from unbroken.recovery.policy import BreakerPolicy, Policy
+
+RETRY: dict[str, Callable[[str], Any]] = {
+    "attempts": values.count(1),
+    "regenerations": values.count(0),
+    "sealed": values.count(0),
+    "backoff": values.duration,
+    "max_backoff": values.duration,
+    "wait": values.duration,
+    "budget": values.switch,
+}
+TIMEOUTS = dict.fromkeys(("connect", "idle", "silence", "progress", "first_output"), values.timer)
+BREAKER: dict[str, Callable[[str], Any]] = {"failures": values.count(1), "cooldown": values.positive_duration}
+POLICY_KEYS = ("hold", "seal", "retry", "timeouts", "breaker", "fallback_on")
+UPSTREAM_KEYS = (
+    *("url", "name", "model", "api_key", "api_key_file", "headers", "timeouts"),
+    *("forward_credentials", "continue", "ca_file", "sigv4"),
+)
+PLACES = (
+    dict.fromkeys(UPSTREAM_KEYS, "an entry of a route's 'upstreams'")
+    | dict.fromkeys(POLICY_KEYS, "'defaults' or a route")
+    | dict.fromkeys(RETRY, "'retry'")
+    | dict.fromkeys(TIMEOUTS, "'timeouts'")
+    | {"upstreams": "a route"}
+)
+OWN_PATHS = ("healthz", "readyz", "metrics", "_unbroken")
+_OUR_HEADERS = ("host", "content-length", "transfer-encoding", "connection", "content-encoding")
+
+
+def read_policy(keys: dict[str, Node], base: Policy) -> Policy:
+    changes: dict[str, Any] = {}
+    if node := keys.get("hold"):
+        changes["hold"] = 0
+        for kinds in node.read_all(values.hold):
+            changes["hold"] |= kinds
+    if node := keys.get("seal"):
+        changes["seal"] = node.read(values.seal)
+    if node := keys.get("retry"):
+        changes["retry"] = replace(base.retry, **node.values(RETRY))
+    if node := keys.get("timeouts"):
+        changes["timeouts"] = replace(base.timeouts, **node.values(TIMEOUTS))
+    if node := keys.get("breaker"):
+        breaker = base.breaker or BreakerPolicy()
+        if node.is_value:
+            changes["breaker"] = breaker if node.read(values.switch) else None
+        else:
+            changes["breaker"] = replace(breaker, **node.values(BREAKER))
+    if node := keys.get("fallback_on"):
+        changes["fallback_on"] = frozenset(node.read_all(values.fallback_reason))
+    return replace(base, **changes)
+
+
+def upstream_at(url: URL, policy: Policy, ca_file: str | None, **settings: Any) -> Upstream:
+    name = "/".join(filter(None, (url.host_port_subcomponent, settings.get("model"))))
+    return Upstream(url, **{"name": name, "timeouts": policy.timeouts, "ca_file": ca_file, **settings})
+
+
+class RouteReader:
+    def __init__(self, defaults: Policy, ca_file: str | None, folder: Path, sources: list[str]) -> None:
+        self._defaults = defaults
+        self._ca_file = ca_file
+        self._folder = folder
+        self._sources = sources
+
+    def routes(self, section: Node) -> dict[str, Route]:
+        routes = {}
+        for written, node in section.entries().items():
+            name = written.strip("/").lower()
+            if not re.fullmatch(r"[a-z0-9][a-z0-9._-]*", name) or name in OWN_PATHS or name in routes:
+                node.fail(
+                    "cannot name a route; use one path segment of letters, digits, '.', '_' and '-', "
+                    f"other than {', '.join(OWN_PATHS)} and the other routes' names"
+                )
+            routes[name] = self._route(name, node)
+        if not routes:
+            section.fail("is empty; add a line like 'openai: https://api.openai.com', or remove it")
+        return routes
+
+    def _route(self, name: str, node: Node) -> Route:
+        if node.is_value:
+            return Route(name, (self._upstream(node, self._defaults),), self._defaults)
+        keys = node.section((*POLICY_KEYS, "upstreams"), PLACES)
+        entries = keys["upstreams"].items() if "upstreams" in keys else []
+        if not entries:
+            node.fail("has no upstream; add 'upstreams: [{url: https://...}]'")
+        policy = read_policy(keys, self._defaults)
+        upstreams: list[Upstream] = []
+        for entry in entries:
+            upstream = self._upstream(entry, policy)
+            if any(upstream.name == other.name for other in upstreams):
+                upstream = replace(upstream, name=f"{upstream.name}#{len(upstreams) + 1}")
+            upstreams.append(upstream)
+        return Route(name, tuple(upstreams), policy)
+
+    def _upstream(self, node: Node, policy: Policy) -> Upstream:
+        if node.is_value:
+            return upstream_at(node.read(values.url), policy, self._ca_file)
+        keys = node.section(UPSTREAM_KEYS, PLACES)
+        if "url" not in keys:
+            node.fail("has no url; add 'url: https://...'")
+        url = keys["url"].read(values.url)
+        simple: dict[str, Callable[[str], Any]] = {
+            "name": values.word,
+            "model": values.word,
+            "forward_credentials": values.switch,
+            "sigv4": lambda text: _region(text, url),
+        }
+        settings = {key: keys[key].read(parse) for key, parse in simple.items() if key in keys}
+        settings["api_key"] = read_secret(keys, "api_key", self._folder, self._sources)
+        if settings["api_key"] and settings.get("sigv4"):
+            keys["sigv4"].fail("cannot stand beside api_key; remove one of the two")
+        if child := keys.get("continue"):
+            settings["continues"] = child.read(
+                values.one_of({"prefill": True, **dict.fromkeys(values.OFF, False)})
+            )
+        if child := keys.get("timeouts"):
+            settings["timeouts"] = replace(policy.timeouts, **child.values(TIMEOUTS))
+        if child := keys.get("headers"):
+            settings["headers"] = _headers(child)
+        return upstream_at(url, policy, read_ca_file(keys, self._folder) or self._ca_file, **settings)
+
+
+def read_secret(keys: dict[str, Node], key: str, folder: Path, sources: list[str]) -> Secret | None:
+    """`key`, or the content of the file that `key`_file names."""
+    inline, file = keys.get(key), keys.get(f"{key}_file")
+    if file is None:
+        return inline.read(values.secret) if inline else None
+    if inline:
+        file.fail(f"cannot stand beside {key}; remove one of the two")
+    path = folder / Path(file.read(str.strip)).expanduser()
+    sources.append(str(path))
+    return file.read(lambda _: values.secret_in(path))
+
+
+def read_ca_file(keys: dict[str, Node], folder: Path) -> str | None:
+    node = keys.get("ca_file")
+    return node.read(lambda text: values.certificates_in(folder / Path(text).expanduser())) if node else None
+
+
+def _headers(section: Node) -> tuple[tuple[str, Secret], ...]:
+    for name, node in section.entries().items():
+        if not re.fullmatch(r"[A-Za-z0-9!#$%&'*+.^_`|~-]+", name) or name.lower() in _OUR_HEADERS:
+            node.fail("is not a header that can be set here; remove it")
+    return tuple((name, node.read(values.secret)) for name, node in section.entries().items())
+
+
+def _region(text: str, url: URL) -> str | None:
+    plain = text.strip().lower()
+    if plain in values.OFF:
+        return None
+    region = re.search(
+        r"\b[a-z]{2}(?:-[a-z]+)+-\d+\b", (url.host or "") if plain in ("true", "yes", "on") else plain
+    )
+    if region is None:
+        raise ValueError("names no AWS region, and nor does the URL; write it like 'sigv4: us-east-1'")
+    if find_spec("botocore") is None:
+        raise ValueError("needs botocore; install unbroken with its 'aws' extra")
+    return region.group()

@@ -1,0 +1,187 @@
+"""Reads single values as people write them. Each function raises `ValueError` with advice."""
+
+import re
+import ssl
+from collections.abc import Callable, Iterable, Mapping
+from difflib import get_close_matches
+from pathlib import Path
+from typing import TypeVar
+
+from yarl import URL
+
+from unbroken.config.model import Address, Secret
+from unbroken.recovery.failures import Verdict
+from unbroken.recovery.policy import HOLD_ALL, HOLDABLE, Seal
+
+T = TypeVar("T")
+
+_NUMBER = r"(\d+(?:\.\d*)?(?:e[+-]?\d{1,2})?|\.\d+)"
+_SECONDS = {
+    unit: seconds
+    for seconds, units in {
+        0.001: "ms millisecond milliseconds",
+        1: "s sec secs second seconds",
+        60: "m min mins minute minutes",
+        3600: "h hr hour hours",
+        86400: "d day days",
+    }.items()
+    for unit in units.split()
+}
+_BYTES = {"": 1, "b": 1} | {
+    letter + suffix: base**power
+    for power, letter in enumerate("kmg", 1)
+    for suffix, base in (("", 1000), ("b", 1000), ("i", 1024), ("ib", 1024))
+}
+_SWITCH = dict.fromkeys(("true", "yes", "on", "1"), True) | dict.fromkeys(("false", "no", "off", "0"), False)
+OFF = ("off", "false", "no", "none", "never")
+
+
+def suggest(word: str, known: Iterable[str]) -> str:
+    options = list(known)
+    close = get_close_matches(word.lower(), options, n=1)
+    return f"did you mean '{close[0]}'?" if close else f"use one of: {', '.join(options)}"
+
+
+def one_of(options: Mapping[str, T]) -> Callable[[str], T]:
+    def read(text: str) -> T:
+        try:
+            return options[text.strip().lower()]
+        except KeyError:
+            raise ValueError(f"{text!r} is not valid here; {suggest(text, options)}") from None
+
+    return read
+
+
+switch = one_of(_SWITCH)
+seal = one_of({mode.value: mode for mode in Seal})
+fallback_reason = one_of({verdict.value: verdict for verdict in (Verdict.CONTEXT_LENGTH, Verdict.QUOTA)})
+_hold_kind = one_of({**HOLDABLE, "all": HOLD_ALL, "none": 0})
+
+
+def hold(text: str) -> int:
+    """`all`, `none`, `[]`, or kinds with commas between them."""
+    kinds = 0
+    for word in re.findall(r"[^\s,\[\]\"']+", text):
+        kinds |= _hold_kind(word)
+    return kinds
+
+
+def duration(text: str) -> float:
+    plain = text.strip().lower()
+    if re.fullmatch(_NUMBER, plain):
+        return float(plain)
+    pieces = re.findall(rf"{_NUMBER}\s*([a-z]+)", plain)
+    if re.fullmatch(rf"(?:{_NUMBER}\s*[a-z]+\s*)+", plain) and all(unit in _SECONDS for _, unit in pieces):
+        return sum(float(number) * _SECONDS[unit] for number, unit in pieces)
+    raise ValueError(f"{text!r} is not a duration; write it like 30, 500ms, 30s or 1.5m")
+
+
+def positive_duration(text: str) -> float:
+    if (seconds := duration(text)) <= 0:
+        raise ValueError("must be more than zero; write it like 30s")
+    return seconds
+
+
+def timer(text: str) -> float | None:
+    if text.strip().lower() in OFF:
+        return None
+    if (seconds := duration(text)) <= 0:
+        raise ValueError("zero would fire at once; write 'off' to turn this timer off")
+    return seconds
+
+
+def size(text: str) -> int:
+    match = re.fullmatch(rf"{_NUMBER}\s*([a-z]*)", text.strip().lower())
+    if not match or match[2] not in _BYTES or float(match[1]) * _BYTES[match[2]] < 1:
+        raise ValueError(f"{text!r} is not a size; write it like 65536, 512KiB or 64MiB")
+    return int(float(match[1]) * _BYTES[match[2]])
+
+
+def count(least: int, most: int = 10**9) -> Callable[[str], int]:
+    def read(text: str) -> int:
+        if not re.fullmatch(r"\d{1,10}(?:\.0+)?", text.strip()) or not least <= float(text) <= most:
+            bounds = f"of at least {least}" if most == 10**9 else f"from {least} to {most}"
+            raise ValueError(f"{text!r} is not valid here; write a whole number {bounds}")
+        return int(float(text))
+
+    return read
+
+
+def address(text: str) -> Address:
+    plain = text.strip().lower().removeprefix("http://").rstrip("/")
+    match = re.fullmatch(r"(?:(?:\[([0-9a-f:.]+)\]|([a-z0-9._-]*)):)?(\d{1,5})", plain)
+    if not match or int(match[3]) > 65535:
+        raise ValueError(f"{text!r} is not an address; write it like 127.0.0.1:8741, [::1]:8741 or 8741")
+    return Address(match[1] or match[2] or "127.0.0.1", int(match[3]))
+
+
+def url(text: str) -> URL:
+    # The value stays out of these messages: a URL can hold a key.
+    try:
+        parsed = URL(text.strip())
+        valid = parsed.scheme in ("http", "https") and parsed.host and parsed.port
+    except ValueError:
+        valid = False
+    if not valid or re.search(r"[\s,;\"]", text.strip()):
+        raise ValueError("is not an HTTP URL; write it like https://api.example.com")
+    if parsed.user or parsed.password:
+        raise ValueError("holds a user name or password; use api_key or headers for credentials")
+    if parsed.query_string or parsed.fragment:
+        raise ValueError("holds a query or fragment; remove it, since the client's own query is appended")
+    return parsed.with_path(parsed.raw_path.rstrip("/"), encoded=True)
+
+
+def origin(text: str) -> str:
+    plain = text.strip().lower().rstrip("/")
+    if not re.fullmatch(r"[a-z][a-z0-9+.-]*://[^/\s]+", plain):
+        raise ValueError(f"{text!r} is not an origin; write it like https://app.example.com")
+    return plain
+
+
+def host(text: str) -> str:
+    plain = text.strip().lower().rstrip(".")
+    if not re.fullmatch(r"\*|(?:\*\.)?[a-z0-9._-]+", plain):
+        raise ValueError(f"{text!r} is not a host name; write it like proxy.internal, with no scheme or port")
+    return plain
+
+
+def word(text: str) -> str:
+    """A name that may travel in a header."""
+    if not re.fullmatch(r"[!-~]+", text.strip()):
+        raise ValueError(
+            f"{text!r} is not valid here; use ASCII letters, digits and punctuation, and no spaces"
+        )
+    return text.strip()
+
+
+def secret(text: str) -> Secret:
+    if not re.fullmatch(r"[ -~]+", text.strip()):
+        raise ValueError("is empty, or holds a line break or a character that a header cannot carry")
+    return Secret(text.strip())
+
+
+def secret_in(path: Path) -> Secret:
+    try:
+        return secret(path.read_text(encoding="utf-8-sig", errors="replace"))
+    except OSError as error:
+        raise ValueError(f"cannot read {path}: {error.strerror}") from None
+
+
+def certificates_in(path: Path) -> str:
+    try:
+        ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT).load_verify_locations(path)
+    except ssl.SSLError:
+        raise ValueError(f"{path} holds no certificate; give a PEM file") from None
+    except OSError as error:
+        raise ValueError(f"cannot read {path}: {error.strerror}") from None
+    return str(path)
+
+
+_CREDENTIAL = re.compile(
+    r"auth|key|token|secret|cookie|session|signature|credential|account|organization|project", re.IGNORECASE
+)
+
+
+def is_credential(name: str) -> bool:
+    """Whether a header or query parameter may identify the caller. In doubt, it does."""
+    return bool(_CREDENTIAL.search(name))
