@@ -1,0 +1,176 @@
+"""Reads a client's request within the limits, and works out what it is."""
+
+import asyncio
+import re
+from collections.abc import Callable
+from typing import TypeVar
+from urllib.parse import quote
+
+from aiohttp import web
+from aiohttp.http import HttpProcessingError
+from msgspec.structs import replace
+
+from unbroken.config import Limits, values
+from unbroken.dialects import find_endpoint, model_in_path
+from unbroken.dialects.base import Facts, PrefillStyle
+from unbroken.dialects.jsontext import Document, nested_deeper_than
+from unbroken.dialects.markers import NEEDLE
+from unbroken.recovery.policy import Policy, Seal
+from unbroken.recovery.roles import Prefill
+from unbroken.server.aliases import Aliases
+from unbroken.server.memory import Share
+from unbroken.server.rejection import RejectedError
+from unbroken.telemetry.record import Rejection
+from unbroken.upstreams import codings
+from unbroken.upstreams.headers import Headers
+from unbroken.upstreams.outbound import Call
+
+T = TypeVar("T")
+
+LARGE = 1 << 19
+DISCARD_OPEN_FRAGMENTS = ("claude-cli/", "codex_", "opencode/")
+"""Agents that drop an unclosed fragment, so that their saved conversations never depend on the proxy."""
+_STORED_RESPONSE = re.compile(r"(?<=/responses/)[^/]+")
+_SLOWEST_UPLOAD = 1024  # bytes a second, on average, once `client_timeout` has passed
+
+
+async def sparing_the_loop(size: int, work: Callable[[], T]) -> T:
+    """Work on a large body happens in a thread, so that other streams keep flowing."""
+    return await asyncio.to_thread(work) if size > LARGE else work()
+
+
+def take_policy(policy: Policy, headers: Headers) -> Policy:
+    """Apply and remove the headers that are meant for us."""
+    hold, seal = headers.get("Unbroken-Hold"), headers.get("Unbroken-Seal")
+    for name in [name for name in headers if name[:9].lower() == "unbroken-"]:
+        headers.popall(name, None)
+    for name in ("Host", "Content-Length", "Expect"):
+        headers.popall(name, None)
+    if hold is not None:
+        policy = replace(policy, hold=_header("Unbroken-Hold", hold, values.hold))
+    if seal is not None:
+        return replace(policy, seal=_header("Unbroken-Seal", seal, values.seal))
+    if policy.seal is None and headers.get("User-Agent", "").startswith(DISCARD_OPEN_FRAGMENTS):
+        return replace(policy, seal=Seal.OPEN)
+    return policy
+
+
+def _header(name: str, text: str, parse: Callable[[str], T]) -> T:
+    try:
+        return parse(text[:100])
+    except ValueError as error:
+        raise RejectedError(Rejection.BAD_REQUEST, 400, f"the {name} header: {error}") from None
+
+
+async def read_body(request: web.BaseRequest, limits: Limits, share: Share) -> bytes:
+    if not request.body_exists:
+        return b""
+    if (request.content_length or 0) > limits.request_size:
+        raise _too_large(limits)
+    if request.headers.get("Expect", "").lower() == "100-continue" and request.transport:
+        request.transport.write(b"HTTP/1.1 100 Continue\r\n\r\n")
+
+    loop = asyncio.get_running_loop()
+    content, chunks, size, started = request.content, [], 0, loop.time()
+    try:
+        while not content.at_eof():
+            chunk = content.read_nowait()
+            if not chunk:
+                patience = min(loop.time(), started + size / _SLOWEST_UPLOAD) + limits.client_timeout
+                async with asyncio.timeout_at(patience):
+                    chunk = await content.readany()
+            chunks.append(chunk)
+            size += len(chunk)
+            # Bytes count as they arrive: a declared length alone must not let idle clients fill the pool.
+            _reserve(size, size, limits, share)
+    except TimeoutError:
+        message = f"the request's body arrived too slowly (limits.client_timeout: {limits.client_timeout:g}s)"
+        raise RejectedError(Rejection.CLIENT_TIMEOUT, 408, message) from None
+    except (HttpProcessingError, web.RequestPayloadError):
+        raise RejectedError(Rejection.BAD_REQUEST, 400, "the request's body is not valid HTTP") from None
+    return await sparing_the_loop(size, lambda: b"".join(chunks))
+
+
+async def understand(call: Call, limits: Limits, share: Share, aliases: Aliases) -> None:
+    """Fill in the call's dialect and facts. What we cannot read goes through as plain HTTP."""
+    path = call.route.upstreams[0].base_path + call.path
+    if call.method == "POST" and find_endpoint(path):
+        plain = await _decoded(call, limits, share)
+        await sparing_the_loop(len(plain), lambda: _inspect(call, path, plain, limits))
+    if call.dialect is None:
+        in_path = _STORED_RESPONSE.search(call.path)
+        call.facts = Facts(
+            side_effects=call.method not in ("GET", "HEAD"), reference=in_path and in_path.group()
+        )
+        call.pinned_to = 0
+    if call.facts.reference:
+        await _follow_reference(call, call.facts.reference, aliases)
+
+
+async def _decoded(call: Call, limits: Limits, share: Share) -> bytes:
+    coding = codings.coding_of(call.headers.get("Content-Encoding"))
+    if coding is None:
+        return call.body
+    if coding not in codings.CODINGS:
+        return b""
+    try:
+        plain = await asyncio.to_thread(codings.decode, coding, call.body, limits.request_size)
+    except codings.TooLargeError:
+        raise _too_large(limits, " once decompressed") from None
+    except codings.CodingError:
+        raise RejectedError(Rejection.BAD_REQUEST, 400, f"the request's body is not valid {coding}") from None
+    _reserve(len(plain), len(plain) + len(call.body), limits, share)
+    return plain
+
+
+def _inspect(call: Call, path: str, body: bytes, limits: Limits) -> None:
+    if nested_deeper_than(limits.json_depth, body):
+        message = f"the request's JSON is nested more than {limits.json_depth} deep (limits.json_depth)"
+        raise RejectedError(Rejection.JSON_DEPTH, 400, message)
+    endpoint, document = find_endpoint(path, call.query, body), Document.parse(body)
+    if endpoint is None or document is None:
+        return
+    dialect = endpoint.dialect
+    facts = dialect.inspect(document, path)
+    continuable = (
+        facts.continuable
+        and any(upstream.continues for upstream in call.route.upstreams)
+        and dialect.continuation(document.copy(), Prefill("", 0), PrefillStyle.PLAIN)
+    )
+    call.dialect, call.document, call.has_markers = dialect, document, NEEDLE in body
+    call.facts = replace(
+        facts,
+        model=(facts.model or model_in_path(path) or "")[:128].encode(errors="replace").decode(),
+        side_effects=facts.side_effects or not endpoint.repeatable,
+        continuable=continuable,
+    )
+    if call.facts.side_effects:
+        call.pinned_to = 0  # containers, conversations and prompts live at one provider
+
+
+async def _follow_reference(call: Call, reference: str, aliases: Aliases) -> None:
+    call.pinned_to = 0
+    alias = await aliases.find(reference)
+    if alias is None:
+        return
+    marks = [call.route.mark(index) for index in range(len(call.route.upstreams))]
+    call.pinned_to = marks.index(alias.mark) if alias.mark in marks else 0
+    if alias.id == reference:
+        return
+    if call.document is None:
+        call.path = _STORED_RESPONSE.sub(lambda _: quote(alias.id, safe=""), call.path, count=1)
+    elif call.document.get("previous_response_id") == reference:
+        call.document.set("previous_response_id", alias.id)
+
+
+def _reserve(size: int, held: int, limits: Limits, share: Share) -> None:
+    if size > limits.request_size:
+        raise _too_large(limits)
+    if share.resize(held) > limits.requests_size:
+        message = f"request bodies take more than {limits.requests_size} bytes in all (limits.requests_size)"
+        raise RejectedError(Rejection.REQUESTS_SIZE, 503, message, {"Retry-After": "1"})
+
+
+def _too_large(limits: Limits, when: str = "") -> RejectedError:
+    message = f"the request is larger than {limits.request_size} bytes{when} (limits.request_size)"
+    return RejectedError(Rejection.REQUEST_SIZE, 413, message)

@@ -1,0 +1,198 @@
+"""The request handler: guards and limits first, then a turn."""
+
+import asyncio
+import os
+import time
+from collections.abc import Awaitable, Callable
+
+from aiohttp import web
+from multidict import CIMultiDict
+from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
+
+from unbroken.config import Config
+from unbroken.config.routes import OWN_PATHS
+from unbroken.dialects import find_endpoint
+from unbroken.recovery.policy import hold_name
+from unbroken.server import guard, intake
+from unbroken.server.memory import Share
+from unbroken.server.outlet import ClientOutlet, Outlet
+from unbroken.server.rejection import RejectedError
+from unbroken.server.routing import find_route
+from unbroken.server.services import Services
+from unbroken.server.turn import Turn
+from unbroken.server.websocket import relay_websocket, wants_websocket
+from unbroken.telemetry.record import Outcome, Record, Rejection
+from unbroken.upstreams.headers import end_to_end
+from unbroken.upstreams.outbound import Call
+
+Handler = Callable[[web.BaseRequest], Awaitable[web.StreamResponse]]
+
+
+def new_request_id() -> str:
+    return f"ub_{os.urandom(10).hex()}"
+
+
+class Proxy:
+    def __init__(self, config: Config) -> None:
+        self.services = services = Services()
+        self.turns: dict[str, Turn] = {}
+        self.pages: dict[str, Handler] = {}
+        """What answers under /_unbroken/, by the path's next segment."""
+        self.ready = True
+        self.accepting = True
+        self.active = 0
+        self.idle = asyncio.Event()
+        self.idle.set()
+        self.configure(config)
+        services.metrics.gauge("active_requests", "Requests in progress.", lambda: self.active)
+        services.metrics.gauge("active_streams", "Streamed requests in progress.", self._count_streams)
+        services.metrics.gauge("held_bytes", "Bytes of answers being held.", lambda: services.held.used)
+        services.metrics.gauge(
+            "request_bytes", "Bytes of requests kept for a retry.", lambda: services.bodies.used
+        )
+
+    def configure(self, config: Config) -> None:
+        """Running requests keep the configuration that they started with."""
+        self.config = config
+        self.services.metrics.expect(config)
+        self.services.client.forget_certificates()
+
+    async def close(self) -> None:
+        await self.services.client.close()
+
+    async def handle(self, request: web.BaseRequest) -> web.StreamResponse:
+        path, _, query = request.raw_path.partition("?")
+        if path[1:].partition("/")[0] in OWN_PATHS:
+            return await self._handle_own(request, path, query)
+
+        config, started = self.config, self.services.loop.time()
+        record = Record(new_request_id(), time.time(), request.method)
+        outlet = ClientOutlet(request, record, config.limits.client_timeout)
+        body = Share(self.services.bodies)
+        self.active += 1
+        self.idle.clear()
+        try:
+            await self._forward(request, path, query, config, outlet, record, body)
+        except RejectedError as rejected:
+            record.outcome, record.rejection = Outcome.REJECTED, rejected.reason
+            body.resize(0)
+            endpoint = find_endpoint(path, query)
+            await outlet.complain(endpoint.dialect if endpoint else None, rejected.problem, rejected.headers)
+        finally:
+            body.resize(0)
+            record.outcome = record.outcome or Outcome.CLIENT_LEFT
+            record.duration = round(self.services.loop.time() - started, 3)
+            self.services.tell(lambda observer: observer.finished(record))
+            self.active -= 1
+            if not self.active:
+                self.idle.set()
+        return outlet.response
+
+    async def handle_admin(self, request: web.BaseRequest) -> web.StreamResponse:
+        """Probes and metrics, and nothing else."""
+        match request.path.rstrip("/"):
+            case "/healthz":
+                response = web.Response(text="ok\n")
+            case "/readyz":
+                response = (
+                    web.Response(text="ok\n") if self.ready else web.Response(text="draining\n", status=503)
+                )
+            case "/metrics":
+                metrics = generate_latest(self.services.metrics.registry)
+                response = web.Response(body=metrics, headers={"Content-Type": CONTENT_TYPE_PLAIN_0_0_4})
+            case _:
+                response = web.Response(text="unbroken: no such page\n", status=404)
+        response.headers["Unbroken-Request-Id"] = new_request_id()
+        return response
+
+    async def _handle_own(self, request: web.BaseRequest, path: str, query: str) -> web.StreamResponse:
+        config = self.config
+        try:
+            authorised, _ = guard.take_token(config, request.headers.copy(), query)
+            if path not in ("/healthz", "/readyz"):
+                guard.check_origin(config, request, own_page=True)
+                if not authorised:
+                    guard.check_host(config, request)
+            section, _, rest = path[1:].partition("/")
+            page = self.pages.get(rest.partition("/")[0]) if section == "_unbroken" else None
+            if page is None:
+                return await self.handle_admin(request)
+            guard.require_token(authorised or config.listen.loopback)
+        except RejectedError as rejected:
+            headers = {**rejected.headers, "Unbroken-Request-Id": new_request_id()}
+            return web.Response(
+                text=rejected.problem.message, status=rejected.problem.status, headers=headers
+            )
+        return await page(request)
+
+    async def _forward(
+        self,
+        request: web.BaseRequest,
+        path: str,
+        query: str,
+        config: Config,
+        outlet: ClientOutlet,
+        record: Record,
+        body: Share,
+    ) -> None:
+        headers = end_to_end(request.headers)
+        authorised, query = guard.take_token(config, headers, query)
+        if not authorised:
+            guard.check_host(config, request)
+        if origin := guard.check_origin(config, request, own_page=False):
+            outlet.own_headers |= {
+                "Access-Control-Allow-Origin": origin,
+                "Access-Control-Expose-Headers": "*",
+            }
+            if request.method == "OPTIONS" and "Access-Control-Request-Method" in headers:
+                record.outcome = Outcome.OK
+                return await outlet.answer(204, _preflight(headers), b"")
+        guard.require_token(authorised or config.access_token is None)
+
+        route, rest = find_route(config, path)
+        record.route = route.label
+        self._check_room(config)
+        policy = intake.take_policy(route.policy, headers)
+        call = Call(
+            route=route, policy=policy, method=request.method, path=rest, query=query, headers=headers
+        )
+        if wants_websocket(request):
+            return await relay_websocket(request, call, outlet, record, config.limits, self.services.client)
+
+        call.body = await intake.read_body(request, config.limits, body)
+        await intake.understand(call, config.limits, body, self.services.aliases)
+        record.dialect, record.model = call.dialect.name if call.dialect else None, call.facts.model
+        record.streaming, record.hold = call.facts.streaming, hold_name(policy.hold)
+        self.services.tell(lambda observer: observer.started(record, headers.get("traceparent")))
+        return await self.play(call, outlet, record, config)
+
+    async def play(self, call: Call, outlet: Outlet, record: Record, config: Config) -> None:
+        turn = self.turns[record.id] = Turn(call, outlet, record, config.limits, self.services)
+        try:
+            await turn.play()
+        finally:
+            del self.turns[record.id]
+
+    def _check_room(self, config: Config) -> None:
+        soon = {"Retry-After": "1"}
+        if not self.accepting:
+            raise RejectedError(
+                Rejection.SHUTDOWN, 503, "the proxy is shutting down", soon | {"Connection": "close"}
+            )
+        if self.active > (most := config.limits.concurrent_requests):
+            message = f"{most} requests are running already (limits.concurrent_requests)"
+            raise RejectedError(Rejection.CONCURRENT_REQUESTS, 503, message, soon)
+
+    def _count_streams(self) -> int:
+        return sum(turn.record.streaming for turn in self.turns.values())
+
+
+def _preflight(headers: CIMultiDict[str]) -> CIMultiDict[str]:
+    """A browser's question comes without the access token, so we answer it ourselves."""
+    return CIMultiDict(
+        {
+            "Access-Control-Allow-Methods": headers["Access-Control-Request-Method"],
+            "Access-Control-Allow-Headers": headers.get("Access-Control-Request-Headers", ""),
+            "Access-Control-Max-Age": "600",
+        }
+    )

@@ -1,0 +1,50 @@
+"""From a request's target to a route, and advice for the usual mistakes in a base URL."""
+
+import re
+from urllib.parse import unquote
+
+from unbroken.config import Config, Route
+from unbroken.config.model import ROOT
+from unbroken.config.values import suggest
+from unbroken.server.rejection import RejectedError
+from unbroken.telemetry.record import Rejection
+
+_DOT_SEGMENT = re.compile(r"(?:^|[/\\])\.\.?(?:$|[/\\;])")
+_VERSION = r"/v\d+[a-z0-9]*"
+_VERSIONED_APIS = re.compile(r"/(?:chat/completions|responses|messages|embeddings|models)(?:/|$)")
+
+
+def find_route(config: Config, path: str) -> tuple[Route, str]:
+    """The route, and the rest of the path."""
+    if not path.startswith("/") or "#" in path or _DOT_SEGMENT.search(unquote(path)):
+        raise RejectedError(
+            Rejection.BAD_REQUEST, 400, "the path must start with '/' and hold no '.' or '..' segment"
+        )
+    name, slash, rest = path[1:].partition("/")
+    if name and (route := config.routes.get(name.lower())):
+        # A base URL with a trailing slash makes some clients send two.
+        return route, slash + rest.lstrip("/")
+    if route := config.routes.get(ROOT):
+        return route, "/" + path.lstrip("/")
+
+    example = f"{config.listen.url}/{next(iter(config.routes))}"
+    if re.fullmatch(_VERSION, f"/{name}") or not name:
+        advice = (
+            f"the base URL must include a route's name, as in {example}. Routes: {', '.join(config.routes)}"
+        )
+    else:
+        advice = suggest(name[:60], config.routes)
+    raise RejectedError(Rejection.UNKNOWN_ROUTE, 404, f"there is no route named {name[:60]!r}; {advice}")
+
+
+def advice_for_404(path: str, body: bytes) -> str | None:
+    """`path` is what the upstream was asked for."""
+    if doubled := re.search(rf"({_VERSION}){_VERSION}/", path):
+        return (
+            f"the upstream has no {path}: the version is there twice. Remove {doubled[1]} from the client's "
+            "base URL, or from the upstream's URL."
+        )
+    about_a_model = re.search(rb"(?i)\b(model|deployment)(?!s)", body)
+    if _VERSIONED_APIS.search(path) and not re.search(_VERSION + "/", path) and not about_a_model:
+        return f"the upstream has no {path}. The client's base URL probably needs /v1 at its end."
+    return None

@@ -1,0 +1,78 @@
+"""A proxy with its listeners: starting, draining and stopping."""
+
+import asyncio
+import os
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
+
+from msgspec.structs import replace
+
+from unbroken.config import Config
+from unbroken.server.listener import Listener
+from unbroken.server.proxy import Proxy
+from unbroken.telemetry.logs import log
+
+_LAST_WORDS = 1.0  # for error events to reach their clients
+
+
+class Running:
+    def __init__(self, proxy: Proxy, listener: Listener) -> None:
+        self.proxy = proxy
+        self.url = listener.address.url
+        self._listener = listener
+
+    async def drain(self, keep_accepting: float) -> None:
+        """Let running requests finish, recoveries included, for up to `drain`."""
+        proxy, limit = self.proxy, self.proxy.config.drain
+        proxy.ready = False
+        with suppress(TimeoutError):
+            async with asyncio.timeout(limit):
+                await asyncio.sleep(keep_accepting)  # load balancers take a moment to notice
+                proxy.accepting = False
+                self._listener.stop_accepting()
+                await proxy.idle.wait()
+
+    async def interrupt(self) -> None:
+        """End what still runs with its dialect's error."""
+        self.proxy.ready = self.proxy.accepting = False
+        for turn in list(self.proxy.turns.values()):
+            turn.interrupt()
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_LAST_WORDS):
+                await self.proxy.idle.wait()
+
+
+@asynccontextmanager
+async def running(config: Config) -> AsyncIterator[Running]:
+    """Serve `config` for the length of the block. Raises `ListenError`."""
+    async with AsyncExitStack() as stack:
+        proxy = Proxy(config)
+        stack.push_async_callback(proxy.close)
+        _trace_if_asked(proxy, stack)
+        listener = Listener(proxy.handle, config.limits.client_timeout)
+        stack.push_async_callback(listener.close)
+        await listener.open(config.listen, "--listen")
+        config = replace(config, listen=listener.address)
+        if config.admin_listen:
+            admin = Listener(proxy.handle_admin, config.limits.client_timeout)
+            stack.push_async_callback(admin.close)
+            await admin.open(config.admin_listen, "--admin-listen")
+            config = replace(config, admin_listen=admin.address)
+        proxy.configure(config)
+        server = Running(proxy, listener)
+        stack.push_async_callback(server.interrupt)
+        yield server
+
+
+def _trace_if_asked(proxy: Proxy, stack: AsyncExitStack) -> None:
+    endpoints = ("OTEL_EXPORTER_OTLP_ENDPOINT", "OTEL_EXPORTER_OTLP_TRACES_ENDPOINT")
+    if not any(map(os.environ.get, endpoints)) or os.environ.get("OTEL_SDK_DISABLED", "").lower() == "true":
+        return
+    try:
+        from unbroken.telemetry.traces import Traces
+    except ImportError:
+        log.warning("an OTLP endpoint is set, but traces need unbroken's 'otel' extra; none will be sent")
+        return
+    traces = Traces()
+    proxy.services.observers.append(traces)
+    stack.push_async_callback(asyncio.to_thread, traces.close)

@@ -1,0 +1,34 @@
+"""What all requests share."""
+
+import asyncio
+from collections.abc import Callable
+
+from unbroken.dialects import StreamSpec
+from unbroken.recovery.stream import Stream
+from unbroken.server.aliases import Aliases
+from unbroken.server.memory import Pool
+from unbroken.telemetry.logs import RequestLog, log
+from unbroken.telemetry.metrics import Metrics
+from unbroken.telemetry.record import Observer, Record
+from unbroken.upstreams.client import Client
+from unbroken.upstreams.health import Health
+
+
+class Services:
+    def __init__(self) -> None:
+        self.loop = asyncio.get_running_loop()
+        self.client = Client()
+        self.health = Health(self.loop.time)
+        self.aliases = Aliases()
+        self.bodies = Pool()
+        self.held = Pool()
+        self.metrics = Metrics(self.health)
+        self.observers: list[Observer] = [self.metrics, RequestLog()]
+        self.new_stream: Callable[[StreamSpec, Record], Stream] = lambda spec, record: spec.build()
+
+    def tell(self, news: Callable[[Observer], None]) -> None:
+        for observer in self.observers:
+            try:
+                news(observer)
+            except Exception:  # an observer must never cost a request
+                log.exception("%s failed", type(observer).__name__)

@@ -1,0 +1,1 @@
+"""Metrics, logs and traces, all fed by one record of the turn."""

@@ -1,0 +1,75 @@
+"""One line for each request: readable on a terminal, JSON anywhere else."""
+
+import logging
+import traceback
+from datetime import UTC, datetime
+from typing import Any, TextIO
+
+import msgspec
+
+from unbroken.telemetry.record import Attempt, Observer, Outcome, Record
+
+log = logging.getLogger("unbroken")
+_ENCODER = msgspec.json.Encoder()
+
+
+def describe(record: Record) -> str:
+    attempts = len(record.attempts)
+    words = [record.id, record.method, record.route, record.dialect, printable(record.model), record.status]
+    words += [
+        record.outcome,
+        f"{record.duration:.2f}s",
+        attempts and f"{attempts} attempt{'s' * (attempts > 1)}",
+    ]
+    words += [record.upstream and f"via {record.upstream}", record.sealed and f"{record.sealed} sealed"]
+    words += [f"[{describe_failure(attempt)}]" for attempt in record.attempts if attempt.cause]
+    words += [record.hold_lifted and f"hold ended at limits.{record.hold_lifted}"]
+    words += [record.reason and f"not retried: {record.reason}", record.rejection]
+    return " ".join(str(word) for word in words if word)
+
+
+def describe_failure(attempt: Attempt) -> str:
+    status = attempt.status if (attempt.status or 0) >= 300 else None
+    what = " ".join(str(word) for word in (attempt.cause, status, attempt.code) if word)
+    return f"{what} in {attempt.phase} after {attempt.age:.1f}s"
+
+
+def printable(text: str) -> str:
+    """A client's text must not move the terminal's cursor or start a line of its own."""
+    return text if text.isprintable() else text.encode("unicode_escape").decode()
+
+
+class RequestLog(Observer):
+    def finished(self, record: Record) -> None:
+        level = logging.WARNING if record.outcome in (Outcome.FAILED, Outcome.REJECTED) else logging.INFO
+        log.log(level, "request", extra={"turn": record})
+
+
+class _Formatter(logging.Formatter):
+    def __init__(self, as_json: bool) -> None:
+        super().__init__()
+        self._as_json = as_json
+
+    def format(self, record: logging.LogRecord) -> str:
+        turn: Record | None = getattr(record, "turn", None)
+        # Other libraries' messages can quote a request, as can any exception's text.
+        own = record.name.startswith(log.name)
+        message = record.getMessage() if own else f"{record.name}: {str(record.msg).splitlines()[0][:80]}"
+        if record.exc_info and record.exc_info[0]:
+            frames = traceback.extract_tb(record.exc_info[2])[-4:]
+            places = " < ".join(f"{frame.filename}:{frame.lineno}" for frame in reversed(frames))
+            message += f" ({record.exc_info[0].__name__} at {places})"
+        when = datetime.fromtimestamp(record.created, UTC)
+        if not self._as_json:
+            return f"{when.astimezone():%H:%M:%S} {describe(turn) if turn else message}"
+        fields: dict[str, Any] = msgspec.to_builtins(turn) if turn else {}
+        fields.pop("stages", None)
+        head = {"time": when, "level": record.levelname.lower(), "message": message}
+        return _ENCODER.encode(head | fields | head).decode()
+
+
+def configure(stream: TextIO, as_json: bool) -> None:
+    handler = logging.StreamHandler(stream)
+    handler.setFormatter(_Formatter(as_json))
+    logging.basicConfig(level=logging.WARNING, handlers=[handler], force=True)
+    log.setLevel(logging.INFO)

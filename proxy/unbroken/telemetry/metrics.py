@@ -1,0 +1,140 @@
+"""Prometheus metrics. Labels come from the configuration and from fixed sets, never from a client."""
+
+from collections.abc import Callable, Iterator
+
+from prometheus_client import (
+    CollectorRegistry,
+    Counter,
+    Gauge,
+    Histogram,
+    Info,
+    ProcessCollector,
+    disable_created_metrics,
+)
+from prometheus_client.core import GaugeMetricFamily
+from prometheus_client.registry import Collector
+
+from unbroken import __version__
+from unbroken.config import Config
+from unbroken.recovery.failures import Reason
+from unbroken.telemetry.record import Attempt, Observer, Outcome, Record, Rejection
+from unbroken.upstreams.health import Health
+
+SECONDS = (0.1, 0.25, 0.5, 1, 2.5, 5, 10, 20, 45, 90, 180, 360, 900)
+BREAKER_STATES = {"closed": 0, "half-open": 1, "open": 2}
+_RESULTS = ("answered", "cut", "error", "abandoned")
+
+
+class Metrics(Observer):
+    def __init__(self, health: Health) -> None:
+        disable_created_metrics()  # type: ignore[no-untyped-call]
+        self.registry = CollectorRegistry()
+        ProcessCollector(registry=self.registry)
+        Info("unbroken_build", "The running version.", registry=self.registry).info({"version": __version__})
+        self._breakers = _Breakers(health)
+        self.registry.register(self._breakers)
+
+        self._requests = self.counter("requests", "Requests, by how they ended.", "route", "outcome")
+        self._attempts = self.counter(
+            "attempts", "Upstream requests, by result.", "route", "upstream", "result"
+        )
+        self._cuts = self.counter("cuts", "Transient failures.", "route", "upstream", "cause", "phase")
+        self._recoveries = self.counter(
+            "recoveries", "Cuts that a request survived.", "route", "cause", "phase"
+        )
+        self._refusals = self.counter("refusals", "Failures not re-issued, by reason.", "route", "reason")
+        self._rejections = self.counter("rejections", "Requests stopped by a limit or guard.", "reason")
+        self._sealed = self.counter("sealed_fragments", "Thinking handed over as a sealed fragment.", "route")
+        self._discarded = self.counter("discarded_output_bytes", "Output generated in vain.", "route")
+        self._lifted = self.counter("holds_lifted", "Holds ended by a limit.", "route", "limit")
+        self._opened = self.counter("breaker_openings", "Times that a breaker opened.", "route", "upstream")
+        self.reloads = self.counter("config_reloads", "Reloads of the configuration.", "result")
+        self._first_output = self._histogram("first_output", "Time to the model's first output.")
+        self._recovery = self._histogram("recovery", "Time that a recovered request lost.")
+        self._duration = self._histogram("request_duration", "Time to a request's end.")
+        health.on_open.append(lambda target, _: self._opened.labels(target.route, target.upstream).inc())
+
+    def counter(self, name: str, description: str, *labels: str) -> Counter:
+        return Counter(f"unbroken_{name}", description, labels, registry=self.registry)
+
+    def gauge(self, name: str, description: str, value: Callable[[], float]) -> None:
+        Gauge(f"unbroken_{name}", description, registry=self.registry).set_function(value)
+
+    def expect(self, config: Config) -> None:
+        """Start series at zero, or `increase()` would miss their first event."""
+        self._breakers.config = config
+        for rejection in Rejection:
+            self._rejections.labels(rejection)
+        for result in ("applied", "refused"):
+            self.reloads.labels(result)
+        for route in config.routes.values():
+            for outcome in Outcome:
+                self._requests.labels(route.label, outcome)
+            for reason in Reason:
+                self._refusals.labels(route.label, reason)
+            self._sealed.labels(route.label)
+            self._discarded.labels(route.label)
+            for upstream in route.upstreams:
+                self._opened.labels(route.label, upstream.name)
+                for result in _RESULTS:
+                    self._attempts.labels(route.label, upstream.name, result)
+
+    def finished(self, record: Record) -> None:
+        route = record.route
+        self._requests.labels(route, record.outcome).inc()
+        if record.rejection:
+            self._rejections.labels(record.rejection).inc()
+        if record.reason:
+            self._refusals.labels(route, record.reason).inc()
+        if record.sealed:
+            self._sealed.labels(route).inc(record.sealed)
+        if record.hold_lifted:
+            self._lifted.labels(route, record.hold_lifted).inc()
+        if not record.attempts:
+            return
+
+        self._duration.labels(route).observe(record.duration)
+        for attempt in record.attempts:
+            self._attempts.labels(route, attempt.upstream, _result(attempt, record)).inc()
+            if attempt.discarded:
+                self._discarded.labels(route).inc(attempt.discarded)
+        outputs = (a.start + a.first_output for a in record.attempts if a.first_output is not None)
+        if (first_output := next(outputs, None)) is not None:
+            self._first_output.labels(route).observe(first_output)
+        for cut in record.cuts:
+            self._cuts.labels(route, cut.upstream, cut.cause, cut.phase).inc()
+            if record.outcome is Outcome.RECOVERED:
+                self._recoveries.labels(route, cut.cause, cut.phase).inc()
+        if record.outcome is Outcome.RECOVERED:
+            self._recovery.labels(route).observe(record.attempts[-1].start)
+
+    def _histogram(self, name: str, description: str) -> Histogram:
+        return Histogram(
+            f"unbroken_{name}_seconds", description, ["route"], buckets=SECONDS, registry=self.registry
+        )
+
+
+def _result(attempt: Attempt, record: Record) -> str:
+    if attempt.cause:
+        return "cut" if attempt.transient else "error"
+    return "answered" if record.upstream else "abandoned"
+
+
+class _Breakers(Collector):
+    """A breaker is per model, which clients name, so each upstream reports its worst."""
+
+    def __init__(self, health: Health) -> None:
+        self._health = health
+        self.config = Config()
+
+    def collect(self) -> Iterator[GaugeMetricFamily]:
+        worst = {(r.label, upstream.name): 0 for r in self.config.routes.values() for upstream in r.upstreams}
+        for (route, upstream, _), breaker in self._health.breakers():
+            if (route, upstream) in worst:
+                worst[route, upstream] = max(worst[route, upstream], BREAKER_STATES[breaker.state])
+        family = GaugeMetricFamily(
+            "unbroken_breaker_state", "0 closed, 1 half open, 2 open.", labels=["route", "upstream"]
+        )
+        for labels, state in worst.items():
+            family.add_metric(labels, state)
+        yield family

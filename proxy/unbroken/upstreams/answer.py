@@ -1,0 +1,99 @@
+"""An upstream's response, whose body is handed over straight from the socket's read callback.
+
+No task wakes for an event. And since nothing waits in aiohttp's buffer, a reset cannot make it discard
+bytes that had arrived, which may be the terminal event.
+"""
+
+import asyncio
+from collections.abc import Callable
+from contextlib import suppress
+from typing import cast
+
+import aiohttp
+from aiohttp.http import HttpProcessingError
+
+from unbroken.recovery.failures import Cause
+from unbroken.upstreams.headers import end_to_end
+
+
+class Answer(asyncio.Protocol):
+    def __init__(self, response: aiohttp.ClientResponse) -> None:
+        self.status = response.status
+        self.headers = end_to_end(response.headers)
+        self._response = response
+        self._content = response.content
+        self._transport = response.connection.transport if response.connection else None
+        self._parser = cast(asyncio.Protocol, self._transport.get_protocol() if self._transport else None)
+        self._consume: Callable[[bytes], None] = lambda data: None
+        self._reset = False
+        self._bug: Exception | None = None
+
+    @property
+    def content_type(self) -> str:
+        return self.headers.get("Content-Type", "").partition(";")[0].strip().lower()
+
+    async def pump(self, consume: Callable[[bytes], None]) -> Cause | None:
+        """Pass the body to `consume` until it ends or `stop` is called. Returns what cut it, if anything."""
+        self._consume = consume
+        if self._transport is not None:
+            self._transport.set_protocol(self)
+        self._hand_over()
+        if self._content.exception() is None:
+            with suppress(aiohttp.ClientError, HttpProcessingError, OSError):
+                await self._content.wait_eof()
+        if self._bug is not None:
+            raise self._bug
+        error = self._content.exception()
+        if self._reset or "ConnectionResetError" in str(error):
+            return Cause.RESET  # a body that ends with its connection looks whole even then
+        return None if error is None else Cause.FIN
+
+    def stop(self) -> None:
+        self._consume = lambda data: None
+        self._response.close()
+
+    def pause(self) -> None:
+        if self._transport is not None and not self._transport.is_closing():
+            self._transport.pause_reading()
+
+    def resume(self) -> None:
+        if self._transport is not None and not self._transport.is_closing():
+            self._transport.resume_reading()
+
+    def data_received(self, data: bytes) -> None:
+        self._parser.data_received(data)
+        self._hand_over()
+
+    def _hand_over(self) -> None:
+        content = self._content
+        if content.exception() is not None:
+            return
+        data = content.read_nowait()
+        if len(data) > _MAY_PAUSE_PARSER:
+            while content.exception() is None and (more := content.read_nowait()):
+                data += more
+        if content.is_eof() and self._transport is not None:
+            self._transport.set_protocol(self._parser)  # the connection is back in the pool
+            self._transport = None
+        if data:
+            try:
+                self._consume(data)
+            except Exception as bug:  # the event loop would log it and report a cut
+                self._bug = bug
+                self.stop()
+
+    def eof_received(self) -> bool | None:
+        return self._parser.eof_received()
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._reset = exc is not None
+        self._parser.connection_lost(exc)
+
+    def pause_writing(self) -> None:
+        self._parser.pause_writing()
+
+    def resume_writing(self) -> None:
+        self._parser.resume_writing()
+
+
+_MAY_PAUSE_PARSER = 1 << 13  # after that many bytes or chunks at once, aiohttp may have held some back

@@ -1,0 +1,203 @@
+"""The HTTP client, with every aiohttp default that would break a streaming proxy turned off."""
+
+import asyncio
+import io
+import ssl
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from contextvars import ContextVar
+from typing import Any
+from urllib.request import getproxies_environment
+from weakref import WeakSet
+
+import aiohttp
+import msgspec
+from aiohttp.connector import Connection
+from aiohttp.http import HttpProcessingError
+from yarl import URL
+
+from unbroken.recovery.failures import Cause, Failure, Verdict
+from unbroken.upstreams.answer import Answer
+from unbroken.upstreams.headers import Headers, end_to_end
+from unbroken.upstreams.network import proxy_for, trusting
+from unbroken.upstreams.outbound import Outbound
+
+LONGEST_HEADER = 1 << 16
+_STALE_WITHIN = 1.0  # a pooled connection that its server has closed fails at once
+_SEND_IN_PIECES = 1 << 20
+
+
+class UpstreamError(Exception):
+    """No response came. It carries no aiohttp exception, because those print URLs and headers."""
+
+    def __init__(self, failure: Failure) -> None:
+        self.failure = failure
+
+
+class HandshakeRefusedError(Exception):
+    def __init__(self, status: int, headers: Headers, body: bytes) -> None:
+        self.status, self.headers, self.body = status, headers, body
+
+
+class Dial(msgspec.Struct):
+    """How far one request got."""
+
+    transport: asyncio.Transport | None = None
+    reused: bool = False
+    connected_at: float = 0.0
+
+
+_dial: ContextVar[Dial] = ContextVar("dial")
+
+
+class _Connector(aiohttp.TCPConnector):
+    def __init__(self, pooled: bool) -> None:
+        super().__init__(limit=0, force_close=not pooled)
+        self._used: WeakSet[object] = WeakSet()
+
+    async def connect(self, req: aiohttp.ClientRequest, traces: Any, timeout: Any) -> Connection:  # noqa: ASYNC109
+        connection = await super().connect(req, traces, timeout)
+        dial = _dial.get()
+        dial.transport = connection.transport
+        dial.reused = connection.protocol in self._used
+        dial.connected_at = asyncio.get_running_loop().time()
+        self._used.add(connection.protocol)
+        return connection
+
+
+async def _name_failures(
+    request: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType
+) -> aiohttp.ClientResponse:
+    """As a middleware, this also keeps aiohttp from sending a PUT or DELETE again on its own."""
+    try:
+        response = await send(request)
+    except (aiohttp.ClientError, HttpProcessingError, OSError) as error:
+        raise UpstreamError(_failure(error, _dial.get())) from None
+    if "Sec-WebSocket-Key" in request.headers and response.status != 101:
+        async with response:  # aiohttp would follow a redirect, and drop any other answer's body
+            body = await response.content.read(_SEND_IN_PIECES)
+        raise HandshakeRefusedError(response.status, end_to_end(response.headers), body)
+    return response
+
+
+def _failure(error: Exception, dial: Dial) -> Failure:
+    if isinstance(error, aiohttp.ClientConnectorCertificateError):
+        return Failure(Cause.TLS, Verdict.PERMANENT, message=str(error.certificate_error))
+    if isinstance(error, aiohttp.ClientSSLError):
+        return Failure(Cause.TLS)
+    if dial.transport is None:
+        return Failure(Cause.CONNECT, code=type(error).__name__)
+    if isinstance(error, aiohttp.ClientResponseError | HttpProcessingError):
+        return Failure(Cause.MALFORMED)
+    if dial.reused and asyncio.get_running_loop().time() - dial.connected_at < _STALE_WITHIN:
+        return Failure(Cause.STALE_CONNECTION)
+    return Failure(Cause.FIN if isinstance(error, aiohttp.ServerDisconnectedError) else Cause.RESET)
+
+
+def _session(pooled: bool) -> aiohttp.ClientSession:
+    return aiohttp.ClientSession(
+        connector=_Connector(pooled),
+        cookie_jar=aiohttp.DummyCookieJar(),
+        timeout=aiohttp.ClientTimeout(total=None),
+        auto_decompress=False,
+        skip_auto_headers=("Accept", "Accept-Encoding", "Content-Type", "User-Agent"),
+        max_line_size=LONGEST_HEADER,
+        max_field_size=LONGEST_HEADER,
+        middlewares=(_name_failures,),
+    )
+
+
+class Client:
+    def __init__(self) -> None:
+        self._pooled = _session(pooled=True)
+        self._fresh = _session(pooled=False)
+        self._proxies = getproxies_environment()
+        self._contexts: dict[str, ssl.SSLContext] = {}
+
+    async def close(self) -> None:
+        await self._pooled.close()
+        await self._fresh.close()
+
+    def forget_certificates(self) -> None:
+        self._contexts.clear()
+
+    @asynccontextmanager
+    async def send(self, outbound: Outbound, dial: Dial, fresh: bool) -> AsyncIterator[Answer]:
+        """Raises `UpstreamError`. Leaving the block before the body's end closes the connection at once."""
+        _dial.set(dial)
+        await _sign(outbound)
+        body = outbound.body
+        response = None
+        try:
+            response = await (self._fresh if fresh else self._pooled).request(
+                outbound.method,
+                outbound.url,
+                headers=outbound.headers,
+                data=io.BytesIO(body) if len(body) > _SEND_IN_PIECES else body or None,
+                allow_redirects=False,
+                timeout=aiohttp.ClientTimeout(connect=outbound.upstream.timeouts.connect),
+                proxy=self._proxy(outbound.url),
+                ssl=self._tls(outbound),
+            )
+            yield Answer(response)
+        finally:
+            if response is not None and response.content.is_eof():
+                response.release()
+            else:
+                if dial.transport is not None:
+                    dial.transport.abort()  # closing would wait for a peer that may be dead
+                if response is not None:
+                    response.close()
+
+    async def websocket(
+        self, outbound: Outbound, protocols: list[str], limit: int
+    ) -> aiohttp.ClientWebSocketResponse:
+        """Raises `UpstreamError` or `HandshakeRefusedError`."""
+        _dial.set(Dial())
+        await _sign(outbound)
+        try:
+            async with asyncio.timeout(outbound.upstream.timeouts.silence):
+                return await self._pooled.ws_connect(
+                    outbound.url,
+                    headers=outbound.headers,
+                    protocols=protocols,
+                    autoping=False,
+                    autoclose=False,
+                    max_msg_size=limit,
+                    proxy=self._proxy(outbound.url),
+                    ssl=self._tls(outbound),
+                )
+        except TimeoutError:
+            raise UpstreamError(Failure(Cause.SILENCE)) from None
+        except aiohttp.ClientError:
+            raise UpstreamError(Failure(Cause.MALFORMED)) from None
+
+    def _proxy(self, url: URL) -> URL | None:
+        return proxy_for(url, self._proxies) if self._proxies else None
+
+    def _tls(self, outbound: Outbound) -> ssl.SSLContext | bool:
+        ca_file = outbound.upstream.ca_file
+        if ca_file is None:
+            return True
+        if ca_file not in self._contexts:
+            try:
+                self._contexts[ca_file] = trusting(ca_file)
+            except OSError:
+                raise UpstreamError(Failure(Cause.TLS, Verdict.PERMANENT, code="UnreadableCaFile")) from None
+        return self._contexts[ca_file]
+
+
+async def _sign(outbound: Outbound) -> None:
+    """Each attempt gets a signature of its own, since they expire. A bearer key needs none."""
+    region = outbound.upstream.sigv4
+    if region is None or outbound.headers.get("Authorization", "").lower().startswith("bearer "):
+        return
+    from unbroken.upstreams import signing
+
+    try:
+        await asyncio.to_thread(signing.sign, outbound, region)
+    except signing.SigningError as error:
+        failure = Failure(
+            Cause.CONNECT, Verdict.PERMANENT, code=str(error), message="no AWS credentials to sign with"
+        )
+        raise UpstreamError(failure) from None

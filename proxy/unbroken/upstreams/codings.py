@@ -1,0 +1,87 @@
+"""Content codings, decoded within a size limit."""
+
+import sys
+import zlib
+from collections.abc import Callable
+from typing import Protocol
+
+if sys.version_info >= (3, 14):
+    from compression import zstd
+else:
+    from backports import zstd
+
+
+class CodingError(Exception):
+    pass
+
+
+class TooLargeError(CodingError):
+    pass
+
+
+class _Decompressor(Protocol):
+    @property
+    def eof(self) -> bool: ...
+
+    @property
+    def unused_data(self) -> bytes: ...
+
+    def decompress(self, data: bytes, max_length: int, /) -> bytes: ...
+
+
+def _zlib_or_gzip() -> _Decompressor:
+    return zlib.decompressobj(zlib.MAX_WBITS | 32)
+
+
+CODINGS: dict[str, Callable[[], _Decompressor]] = {
+    **dict.fromkeys(("gzip", "x-gzip", "deflate"), _zlib_or_gzip),
+    "zstd": zstd.ZstdDecompressor,
+}
+_MOST_MEMBERS = 1024  # each costs a copy of what follows it
+
+
+def coding_of(header: str | None) -> str | None:
+    coding = (header or "").strip().lower()
+    return None if coding in ("", "identity") else coding
+
+
+class Decoder:
+    def __init__(self, coding: str, limit: int) -> None:
+        if coding not in CODINGS:
+            raise CodingError
+        self._new = CODINGS[coding]
+        self._state = self._new()
+        self._limit = limit
+
+    def feed(self, data: bytes) -> bytes:
+        """Raises `TooLargeError` if this piece alone decodes to more than the limit."""
+        pieces = []
+        room = self._limit
+        while data:
+            if self._state.eof:
+                self._state = self._new()
+            try:
+                pieces.append(self._state.decompress(data, room + 1))
+            except (zlib.error, zstd.ZstdError):
+                raise CodingError from None
+            room -= len(pieces[-1])
+            if room < 0:
+                raise TooLargeError
+            if len(pieces) > _MOST_MEMBERS:
+                raise CodingError
+            data = self._state.unused_data
+        return b"".join(pieces)
+
+    @property
+    def finished(self) -> bool:
+        return self._state.eof
+
+
+def decode(coding: str | None, data: bytes, limit: int) -> bytes:
+    if coding is None or not data:
+        return data
+    decoder = Decoder(coding, limit)
+    plain = decoder.feed(data)
+    if not decoder.finished:
+        raise CodingError
+    return plain
