@@ -1,0 +1,57 @@
+from pathlib import Path
+
+import click
+import msgspec
+
+from unbroken.commands.options import load_or_exit
+from unbroken.commands.serve import secrets_from_environment
+from unbroken.config import Config, Overrides, Route
+from unbroken.recovery.policy import hold_name
+
+
+@click.command()
+@click.argument("file", type=Path)
+def command(file: Path) -> None:
+    """Check a configuration file, and show what it means."""
+    token = secrets_from_environment().get("access_token")
+    config = load_or_exit(file, Overrides(access_token=token))
+    click.echo(f"{file} is valid.\n{describe(config)}")
+
+
+def describe(config: Config) -> str:
+    lines = [f"listen {config.listen}" + (", with an access token" if config.access_token else "")]
+    lines.append(f"limits {_settings(config.limits)}")
+    for route in config.routes.values():
+        lines += _route(route)
+    return "\n".join(lines)
+
+
+def _route(route: Route) -> list[str]:
+    policy = route.policy
+    lines = [
+        f"/{route.name}  hold={hold_name(policy.hold)} seal={policy.seal or 'by client'}"
+        + "".join(f" fallback_on={verdict}" for verdict in sorted(policy.fallback_on)),
+        f"  retry {_settings(policy.retry)}",
+        f"  breaker {_settings(policy.breaker) if policy.breaker else 'off'}",
+    ]
+    for number, upstream in enumerate(route.upstreams, 1):
+        notes = {
+            f"model={upstream.model}": upstream.model,
+            "with its own key": upstream.api_key,
+            f"signed for {upstream.sigv4}": upstream.sigv4,
+            "gets the client's credentials": upstream.forward_credentials,
+            "continues text": upstream.continues,
+        }
+        lines.append(" ".join([f"  {number}. {upstream.url}", *(note for note, on in notes.items() if on)]))
+        lines.append(f"     timeouts {_settings(upstream.timeouts)}")
+    return lines
+
+
+def _settings(section: msgspec.Struct) -> str:
+    return " ".join(f"{key}={_value(value)}" for key, value in msgspec.structs.asdict(section).items())
+
+
+def _value(value: object) -> str:
+    if value is None or isinstance(value, bool):
+        return "on" if value else "off"
+    return f"{value:g}s" if isinstance(value, float) else str(value)

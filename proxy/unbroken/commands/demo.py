@@ -1,0 +1,114 @@
+import asyncio
+import json
+import logging
+from collections.abc import AsyncIterator
+from contextlib import suppress
+from typing import Any
+
+import aiohttp
+import click
+import msgspec
+
+from unbroken.commands.options import run_loop
+from unbroken.config import parse
+from unbroken.dialects.markers import SEALED
+from unbroken.faults.provider import Act, Fault, Provider
+from unbroken.faults.scripts import APIS, Reply, ToolCall
+from unbroken.faults.serving import serving
+from unbroken.server.running import running
+
+TIME_LIMIT = 18.0
+PACE = 0.04
+THOUGHT = "The tests fail on a leap day, so the date arithmetic is the place to look."
+ANSWER = Reply(THOUGHT, "The bug is in add_years: 29 February has no twin in 2027.")
+CALL = Reply(THOUGHT, tool=ToolCall("edit", {"path": "dates.py", "old": "day", "new": "min(day, last_day)"}))
+SCENES = (
+    ("The connection is reset while the model thinks", ANSWER, Fault("reset", "thinking"), "tools"),
+    ("The stream ends cleanly inside a tool call", CALL, Fault("close", "tool"), "tools"),
+    ("The provider is overloaded mid-answer (hold: all)", ANSWER, Fault("overload", "text"), "all"),
+)
+
+
+class Heard(msgspec.Struct):
+    answer: str = ""
+    """Text and tool arguments."""
+    stopped: bool = False
+    error: str = ""
+
+
+@click.command()
+def command() -> None:
+    """Watch cut streams recover. Needs no key and no network."""
+    logging.disable(logging.WARNING)
+    try:
+        recovered = run_loop(asyncio.wait_for(_demo(), TIME_LIMIT))
+    except TimeoutError:
+        raise click.ClickException(f"the demo did not finish within {TIME_LIMIT:g} s") from None
+    if recovered < len(SCENES):
+        raise click.ClickException(f"the proxy recovered only {recovered} of {len(SCENES)} streams")
+    click.echo(f"\nThe proxy recovered all {recovered} streams. To run it: unbroken serve")
+
+
+async def _demo() -> int:
+    provider = Provider.playing(Act())
+    recovered = 0
+    async with serving(provider.handle) as direct, aiohttp.ClientSession() as session:
+        settings = f"{{listen: 0, defaults: {{retry: {{backoff: 400ms}}}}, routes: {{demo: '{direct}'}}}}"
+        async with running(parse(settings.encode())) as server:
+            for number, (title, reply, fault, hold) in enumerate(SCENES, 1):
+                click.secho(f"\n{number}. {title}", bold=True)
+                for name, url in (("direct", direct), ("through unbroken", f"{server.url}/demo")):
+                    acts = [
+                        Act(msgspec.structs.replace(reply, id="2"), pace=PACE),
+                        Act(reply, fault, pace=PACE),
+                    ]
+                    provider.script = lambda _, acts=acts: acts.pop()  # type: ignore[misc]
+                    click.echo(f"\n   {name}", nl=False)
+                    whole = _judge(await _watch(session, url, hold), reply)
+                recovered += whole
+    return recovered
+
+
+async def _watch(session: aiohttp.ClientSession, url: str, hold: str) -> Heard:
+    """Print a stream as it arrives."""
+    heard = Heard(error="the connection broke")
+    api = APIS["anthropic"]
+    with suppress(aiohttp.ClientError):
+        async with session.post(
+            url + api.path, json=api.request, headers={"Unbroken-Hold": hold}
+        ) as response:
+            async for event in _events(response):
+                _show(event, heard)
+                if event["type"] == "error":
+                    return Heard(error=event["error"]["type"])
+        heard.error = ""
+    return heard
+
+
+async def _events(response: aiohttp.ClientResponse) -> AsyncIterator[dict[str, Any]]:
+    async for line in response.content:
+        if line.startswith(b"data:"):
+            yield json.loads(line[5:])
+
+
+def _show(event: dict[str, Any], heard: Heard) -> None:
+    delta = event.get("delta", {})
+    if block := event.get("content_block"):
+        click.secho(f"\n     {block.get('name', block['type']):<9}", fg="cyan", nl=False)
+    elif "thinking" in delta:
+        click.secho(delta["thinking"], dim=True, nl=False)
+    elif delta.get("signature") == SEALED:
+        click.secho("  [cut: sealed as a fragment]", fg="yellow", nl=False)
+    elif piece := delta.get("text") or delta.get("partial_json"):
+        click.echo(piece, nl=False)
+        heard.answer += piece
+    heard.stopped |= event["type"] == "message_stop"
+
+
+def _judge(heard: Heard, reply: Reply) -> bool:
+    expected = reply.text + (json.dumps(reply.tool.arguments) if reply.tool else "")
+    if heard.stopped and not heard.error and heard.answer == expected:
+        click.secho("\n     ok: the whole answer, once", fg="green")
+        return True
+    click.secho(f"\n     lost: {heard.error or 'half an answer, and no error'}", fg="red")
+    return False

@@ -1,0 +1,70 @@
+"""What the commands share: flags that are read like the file's values, and the event loop."""
+
+import asyncio
+from collections.abc import Callable, Coroutine
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, TypeVar
+
+import click
+
+from unbroken.config import Config, ConfigError, Overrides, load, values
+
+T = TypeVar("T")
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+def read_with(parse: Callable[[str], T]) -> Callable[[click.Context, click.Parameter, str | None], T | None]:
+    def convert(context: click.Context, parameter: click.Parameter, text: str | None) -> T | None:
+        try:
+            return None if text is None else parse(text)
+        except ValueError as error:
+            raise click.BadParameter(str(error)) from None
+
+    return convert
+
+
+def setting(flag: str, metavar: str, parse: Callable[[str], Any], description: str) -> Callable[[F], F]:
+    """A flag that an `UNBROKEN_*` variable can give too."""
+    variable = "UNBROKEN_" + flag.removeprefix("--").replace("-", "_").upper()
+    return click.option(
+        flag, metavar=metavar, envvar=variable, show_envvar=True, callback=read_with(parse), help=description
+    )
+
+
+def listed(parse: Callable[[str], T]) -> Callable[[str], frozenset[T]]:
+    return lambda text: frozenset(parse(word) for word in text.split(",") if word.strip())
+
+
+config_option = setting("--config", "FILE", Path, "A configuration file; it replaces the built-in routes.")
+hold_option = setting("--hold", "KINDS", values.hold, "What waits: all, none, or any of thinking,text,tools.")
+seal_option = setting(
+    "--seal", "MODE", values.seal, "How cut thinking is handed over: block, open or message."
+)
+ca_file_option = setting(
+    "--ca-file",
+    "FILE",
+    lambda text: values.certificates_in(Path(text)),
+    "More certificates to trust, in PEM.",
+)
+
+
+def load_or_exit(path: Path | None, overrides: Overrides) -> Config:
+    try:
+        return load(path, overrides)
+    except ConfigError as error:
+        raise click.ClickException(str(error)) from None
+
+
+def run_loop(main: Coroutine[Any, Any, T]) -> T:
+    """Run on uvloop where it exists, with as many file descriptors as we may have."""
+    with suppress(ImportError, ValueError, OSError):
+        import resource
+
+        _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (hard if hard > 0 else 1 << 16, hard))
+    try:
+        import uvloop
+    except ImportError:
+        return asyncio.run(main)
+    return uvloop.run(main)

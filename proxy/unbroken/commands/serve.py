@@ -1,0 +1,122 @@
+import asyncio
+import gc
+import os
+import signal
+import sys
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import click
+
+from unbroken import __version__
+from unbroken.commands.options import (
+    ca_file_option,
+    config_option,
+    hold_option,
+    listed,
+    load_or_exit,
+    run_loop,
+    seal_option,
+    setting,
+)
+from unbroken.config import Config, Overrides, Route, load, values
+from unbroken.config.model import BUILT_IN_ROUTES
+from unbroken.server.listener import ListenError
+from unbroken.server.reload import Reloader
+from unbroken.server.running import Running, running
+from unbroken.telemetry import logs
+
+_VARIABLES = {
+    "api.anthropic.com": ("ANTHROPIC_BASE_URL", ""),
+    "api.openai.com": ("OPENAI_BASE_URL", "/v1"),
+    "generativelanguage.googleapis.com": ("GOOGLE_GEMINI_BASE_URL", ""),
+}
+
+
+@click.command()
+@config_option
+@setting("--upstream", "URL", values.url, "Serve this one upstream at the root.")
+@setting("--listen", "ADDRESS", values.address, "Where to listen. Default: 127.0.0.1:8741.")
+@hold_option
+@seal_option
+@ca_file_option
+@setting("--admin-listen", "ADDRESS", values.address, "A second listener, for probes and metrics only.")
+@setting("--api-key-file", "FILE", Path, "A key to send to --upstream; or set UNBROKEN_API_KEY.")
+@setting("--access-token-file", "FILE", Path, "A token that clients must send; or set UNBROKEN_ACCESS_TOKEN.")
+@setting("--allowed-hosts", "NAMES", listed(values.host), "Host names that clients may use for the proxy.")
+@setting("--allowed-origins", "ORIGINS", listed(values.origin), "Web pages that may use the proxy.")
+@setting("--drain", "TIME", values.duration, "How long streams may run on after SIGTERM. Default: 10m.")
+@setting("--drain-accept", "TIME", values.duration, "How long new requests are served after it. Default: 5s.")
+@setting("--log-format", "FORMAT", values.one_of({"text": "text", "json": "json"}), "text or json.")
+def command(config: Path | None, log_format: str | None, **flags: Any) -> None:
+    """Run the proxy."""
+    overrides = Overrides(**flags, **secrets_from_environment())
+    first = load_or_exit(config, overrides)
+    logs.configure(sys.stderr, as_json=log_format == "json" if log_format else not sys.stderr.isatty())
+    try:
+        run_loop(_serve(first, partial(load, config, overrides)))
+    except ListenError as error:
+        raise click.ClickException(str(error)) from None
+
+
+def secrets_from_environment() -> dict[str, Any]:
+    """These have no flag, since every user of a machine can read command lines."""
+    secrets = {}
+    for key in ("api_key", "access_token"):
+        if text := os.environ.get(variable := f"UNBROKEN_{key.upper()}"):
+            try:
+                secrets[key] = values.secret(text)
+            except ValueError as error:
+                raise click.ClickException(f"{variable} {error}") from None
+    return secrets
+
+
+async def _serve(config: Config, reload: Callable[[], Config]) -> None:
+    signals: asyncio.Queue[int] = asyncio.Queue()
+    loop = asyncio.get_running_loop()
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, lambda number, _: loop.call_soon_threadsafe(signals.put_nowait, number))
+
+    async with running(config) as server:
+        reloader = Reloader(server.proxy, reload, config)
+        if hasattr(signal, "SIGHUP"):
+            signal.signal(signal.SIGHUP, lambda *_: loop.call_soon_threadsafe(reloader.ask))
+        watching = asyncio.create_task(reloader.watch())
+        click.echo(banner(server.proxy.config))
+        gc.freeze()  # what start-up made never dies, so no collection need look at it
+        await _drain(server, await signals.get(), signals)
+        watching.cancel()
+
+
+async def _drain(server: Running, first_signal: int, signals: asyncio.Queue[int]) -> None:
+    if server.proxy.active:
+        logs.log.info("waiting for %d running requests; a second signal stops them", server.proxy.active)
+    keep_accepting = server.proxy.config.drain_accept if first_signal == signal.SIGTERM else 0.0
+    waits = [asyncio.create_task(server.drain(keep_accepting)), asyncio.create_task(signals.get())]
+    await asyncio.wait(waits, return_when=asyncio.FIRST_COMPLETED)
+    for wait in waits:
+        wait.cancel()
+
+
+def banner(config: Config) -> str:
+    lines = [f"unbroken {__version__} is listening on {config.listen.url}. Base URLs:", ""]
+    width = max(len(route.label) for route in config.routes.values())
+    for route in config.routes.values():
+        lines.append(f"  {route.label:<{width}}  {_base_url(config, route)}")
+    if config.admin_listen:
+        lines += ["", f"Probes and metrics: {config.admin_listen.url}"]
+    return "\n".join([*lines, ""])
+
+
+def _base_url(config: Config, route: Route) -> str:
+    base = f"{config.listen.url}/{route.name}".rstrip("/")
+    upstream = route.upstreams[0]
+    if upstream.base_path.endswith("/v1"):
+        return base
+    if known := _VARIABLES.get(upstream.url.host or ""):
+        return f"{known[0]}={base}{known[1]}"
+    if upstream.url.scheme == "https" and str(upstream.url).rstrip("/") in BUILT_IN_ROUTES.values():
+        return f"{base}/v1"
+    return f"{base}  (OpenAI clients: {base}/v1)"

@@ -1,0 +1,145 @@
+"""A reverse proxy that cuts real streams on purpose."""
+
+import math
+import random
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+
+import aiohttp
+from aiohttp import web
+from yarl import URL
+
+from unbroken.config import Config
+from unbroken.dialects import find_endpoint
+from unbroken.dialects.jsontext import Document
+from unbroken.faults.breaks import BREAKS
+from unbroken.faults.scripts import APIS
+from unbroken.recovery.events import CLOSING, OUTPUT, TERMINAL, TEXT, THINKING, TOOL
+from unbroken.recovery.roles import BrokenStreamError, Reader
+from unbroken.server import guard
+from unbroken.server.rejection import RejectedError
+from unbroken.upstreams import codings
+from unbroken.upstreams.headers import end_to_end
+
+TARGETS = {"thinking": THINKING, "text": TEXT, "tool": TOOL}
+_LARGEST = 1 << 28
+
+
+class Injector:
+    """Cuts a share of the streams, `after` so many events of the `cut` kind, or where that kind ends."""
+
+    def __init__(
+        self,
+        session: aiohttp.ClientSession,
+        upstream: URL,
+        cut: str,
+        how: str,
+        rate: float = 1.0,
+        after: int = 3,
+        most: float = math.inf,
+        seed: int | None = None,
+        report: Callable[[str], None] = lambda line: None,
+    ) -> None:
+        self._session = session
+        self._upstream = upstream
+        self._random = random.Random(seed)
+        self._report = report
+        self.cut, self.how, self.rate, self.after, self.most = cut, how, rate, after, most
+        self.cuts = 0
+
+    @staticmethod
+    def session() -> aiohttp.ClientSession:
+        return aiohttp.ClientSession(
+            connector=aiohttp.TCPConnector(limit=0, force_close=True),
+            cookie_jar=aiohttp.DummyCookieJar(),
+            timeout=aiohttp.ClientTimeout(total=None, connect=10),
+            auto_decompress=False,
+            skip_auto_headers=("Accept", "Content-Type", "User-Agent"),
+        )
+
+    async def handle(self, request: web.BaseRequest) -> web.StreamResponse:
+        try:
+            guard.check_host(Config(), request)
+            guard.check_origin(Config(), request, own_page=False)
+        except RejectedError as rejected:
+            return web.Response(status=rejected.problem.status, text=rejected.problem.message)
+        if "Upgrade" in request.headers:
+            return web.Response(status=426, text="unbroken faults: only HTTP streams can be cut")
+
+        body = await request.content.read()
+        path, _, query = request.raw_path.partition("?")
+        path = self._upstream.raw_path.rstrip("/") + "/" + path.lstrip("/")
+        origin = self._upstream
+        url = URL.build(
+            scheme=origin.scheme, authority=origin.raw_authority, path=path, query_string=query, encoded=True
+        )
+        headers = end_to_end(request.headers)
+        headers.popall("Host", None)
+        headers["Accept-Encoding"] = "identity"
+        response = web.StreamResponse()
+        try:
+            async with self._session.request(
+                request.method, url, headers=headers, data=body or None, allow_redirects=False
+            ) as answer:
+                response = web.StreamResponse(status=answer.status, headers=end_to_end(answer.headers))
+                victim = self._victim(request, url, body, answer)
+                if victim:
+                    response.headers.popall("Content-Length", None)
+                await response.prepare(request)
+                cut = await self._relay(answer, response, victim[1] if victim else None)
+            if cut and victim:
+                self.cuts += 1
+                self._report(f"cut a {victim[0]} stream in {self.cut} ({self.how})")
+                await BREAKS[self.how](request, response, APIS.get(victim[0], APIS["chat"]))
+        except aiohttp.ClientError as error:
+            if not response.prepared:
+                return web.Response(
+                    status=502, text=f"unbroken faults: no answer from the upstream ({type(error).__name__})"
+                )
+            await BREAKS["reset"](request, response, APIS["chat"])
+        return response
+
+    def _victim(
+        self, request: web.BaseRequest, url: URL, body: bytes, answer: aiohttp.ClientResponse
+    ) -> tuple[str, Reader] | None:
+        with suppress(codings.CodingError):
+            body = codings.decode(codings.coding_of(request.headers.get("Content-Encoding")), body, _LARGEST)
+        endpoint, document = find_endpoint(url.raw_path, url.raw_query_string, body), Document.parse(body)
+        if (
+            endpoint is None
+            or document is None
+            or answer.status != 200
+            or "Content-Encoding" in answer.headers
+        ):
+            return None
+        facts = endpoint.dialect.inspect(document, url.raw_path)
+        chosen = facts.streaming and self.cuts < self.most and self._random.random() < self.rate
+        return (endpoint.dialect.name, endpoint.dialect.reader(facts)) if chosen else None
+
+    async def _relay(
+        self, answer: aiohttp.ClientResponse, response: web.StreamResponse, reader: Reader | None
+    ) -> bool:
+        """Returns whether it stopped early, for a cut."""
+        seen = 0
+        async for data in answer.content.iter_any():
+            if reader is None:
+                await response.write(data)
+                continue
+            for raw, labels in _events(reader, data):
+                aimed_at = labels & TARGETS[self.cut]
+                over = labels & (CLOSING | TERMINAL) or (labels & OUTPUT and not aimed_at)
+                if (seen and over) or (aimed_at and (over or seen == self.after)):
+                    return True
+                seen += bool(aimed_at)
+                await response.write(raw)
+        if reader and (last := reader.last_event(terminate=False)):
+            await response.write(last.raw)
+        return False
+
+
+def _events(reader: Reader, data: bytes) -> Iterator[tuple[bytes, int]]:
+    try:
+        for event in reader.read(data):
+            yield event.raw, event.labels
+    except BrokenStreamError:
+        raise aiohttp.ClientPayloadError from None

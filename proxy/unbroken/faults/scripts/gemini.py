@@ -1,0 +1,37 @@
+from collections.abc import Callable
+
+from unbroken.faults.scripts.reply import Events, Json, Reply, words
+
+
+def _chunk(reply: Reply, parts: list[Json], last: bool = False) -> Json:
+    candidate = {"content": {"role": "model", "parts": parts}, "index": 0}
+    chunk = {"candidates": [candidate], "modelVersion": reply.model, "responseId": f"gem_{reply.id}"}
+    if not last:
+        return chunk
+    usage = {"promptTokenCount": 7, "candidatesTokenCount": reply.tokens, "totalTokenCount": 7 + reply.tokens}
+    return chunk | {"candidates": [candidate | {"finishReason": "STOP"}], "usageMetadata": usage}
+
+
+def _parts(reply: Reply, split: Callable[[str], list[str]]) -> Events:
+    for word in split(reply.thinking):
+        yield "thinking", {"text": word, "thought": True}
+    for word in split(reply.text):
+        yield "text", {"text": word}
+    if tool := reply.tool:
+        yield (
+            "tool",
+            {
+                "functionCall": {"name": tool.name, "args": tool.arguments},
+                "thoughtSignature": reply.signature,
+            },
+        )
+
+
+def unstreamed(reply: Reply) -> Json:
+    return _chunk(reply, [part for _, part in _parts(reply, lambda text: [text] * bool(text))], last=True)
+
+
+def streamed(reply: Reply) -> Events:
+    for kind, part in _parts(reply, words):
+        yield kind, _chunk(reply, [part])
+    yield "terminal", _chunk(reply, [{"text": ""}], last=True)

@@ -1,0 +1,28 @@
+from typing import Any
+
+from unbroken.faults.scripts.reply import Events, Json, Reply, words
+
+
+def _line(reply: Reply, done: bool = False, **message: Any) -> Json:
+    ending = {"done_reason": "stop", "prompt_eval_count": 7, "eval_count": reply.tokens} if done else {}
+    head = {"model": reply.model, "created_at": "2026-12-01T00:00:00Z"}
+    return head | {"message": {"role": "assistant", "content": "", **message}, "done": done, **ending}
+
+
+def _calls(reply: Reply) -> Json:
+    tool = reply.tool
+    return {"tool_calls": [{"function": {"name": tool.name, "arguments": tool.arguments}}]} if tool else {}
+
+
+def unstreamed(reply: Reply) -> Json:
+    return _line(reply, done=True, content=reply.text, thinking=reply.thinking, **_calls(reply))
+
+
+def streamed(reply: Reply) -> Events:
+    for word in words(reply.thinking):
+        yield "thinking", _line(reply, thinking=word)
+    for word in words(reply.text):
+        yield "text", _line(reply, content=word)
+    if reply.tool:
+        yield "tool", _line(reply, **_calls(reply))
+    yield "terminal", _line(reply, done=True)

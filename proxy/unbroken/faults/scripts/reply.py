@@ -1,0 +1,50 @@
+"""What a model says, whatever the API."""
+
+import base64
+import json
+import re
+from collections.abc import Iterator
+from typing import Any, Literal, NamedTuple
+
+import msgspec
+
+Json = dict[str, Any]
+Part = Literal["opening", "thinking", "signature", "text", "tool", "closing", "terminal", "trailer"]
+Events = Iterator[tuple[Part, Json]]
+
+
+class ToolCall(msgspec.Struct, frozen=True):
+    name: str
+    arguments: Json
+
+
+class Reply(msgspec.Struct, frozen=True):
+    thinking: str = ""
+    text: str = ""
+    tool: ToolCall | None = None
+    id: str = "1"
+    """Part of every id and signature in it."""
+    model: str = "scripted"
+
+    @property
+    def signature(self) -> str:
+        return base64.b64encode(f"signature of {self.id}".encode()).decode()
+
+    @property
+    def tokens(self) -> int:
+        return len(words(self.thinking) + words(self.text)) + bool(self.tool)
+
+
+class Piece(NamedTuple):
+    part: Part
+    data: bytes
+
+
+def words(text: str) -> list[str]:
+    return re.findall(r"\s*\S+|\s+", text)
+
+
+def argument_pieces(tool: ToolCall) -> list[str]:
+    text = json.dumps(tool.arguments)
+    step = len(text) // 4 + 1
+    return [text[start : start + step] for start in range(0, len(text), step)]

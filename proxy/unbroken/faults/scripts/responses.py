@@ -1,0 +1,106 @@
+import json
+from collections.abc import Iterator
+
+from unbroken.faults.scripts.reply import Events, Json, Part, Reply, argument_pieces, words
+
+
+def unstreamed(reply: Reply) -> Json:
+    output: list[Json] = []
+    if reply.thinking:
+        summary = [{"type": "summary_text", "text": reply.thinking}]
+        output.append(
+            {
+                "id": f"rs_{reply.id}",
+                "type": "reasoning",
+                "summary": summary,
+                "encrypted_content": reply.signature,
+            }
+        )
+    if reply.text:
+        content = [{"type": "output_text", "text": reply.text, "annotations": [], "logprobs": []}]
+        output.append(
+            {
+                "id": f"msg_{reply.id}",
+                "type": "message",
+                "role": "assistant",
+                "status": "completed",
+                "content": content,
+            }
+        )
+    if tool := reply.tool:
+        call = {"call_id": f"call_{reply.id}", "name": tool.name, "arguments": json.dumps(tool.arguments)}
+        output.append({"id": f"fc_{reply.id}", "type": "function_call", "status": "completed", **call})
+    usage = {
+        "input_tokens": 7,
+        "output_tokens": reply.tokens,
+        "total_tokens": 7 + reply.tokens,
+        "input_tokens_details": {"cached_tokens": 0},
+        "output_tokens_details": {"reasoning_tokens": 0},
+    }
+    return {
+        "id": f"resp_{reply.id}",
+        "object": "response",
+        "created_at": 1798000000,
+        "model": reply.model,
+        "status": "completed",
+        "output": output,
+        "usage": usage,
+        "parallel_tool_calls": True,
+        "tool_choice": "auto",
+        "tools": [],
+    }
+
+
+def streamed(reply: Reply) -> Events:
+    for number, (part, name, fields) in enumerate(_events(reply)):
+        yield part, {"type": f"response.{name}", **fields, "sequence_number": number}
+
+
+def _events(reply: Reply) -> Iterator[tuple[Part, str, Json]]:
+    whole = unstreamed(reply)
+    for name in ("created", "in_progress"):
+        yield "opening", name, {"response": whole | {"status": "in_progress", "output": [], "usage": None}}
+    for index, item in enumerate(whole["output"]):
+        at: Json = {"output_index": index}
+        within = at | {"item_id": item["id"]}
+        if item["type"] == "reasoning":
+            within["summary_index"], part = 0, item["summary"][0]
+            yield (
+                "opening",
+                "output_item.added",
+                at | {"item": item | {"summary": [], "encrypted_content": None}},
+            )
+            yield "opening", "reasoning_summary_part.added", within | {"part": part | {"text": ""}}
+            for word in words(reply.thinking):
+                yield "thinking", "reasoning_summary_text.delta", within | {"delta": word}
+            yield "thinking", "reasoning_summary_text.done", within | {"text": reply.thinking}
+            yield "thinking", "reasoning_summary_part.done", within | {"part": part}
+            yield "signature", "output_item.done", at | {"item": item}
+        elif item["type"] == "message":
+            within["content_index"], part = 0, item["content"][0]
+            yield (
+                "opening",
+                "output_item.added",
+                at | {"item": item | {"status": "in_progress", "content": []}},
+            )
+            yield "opening", "content_part.added", within | {"part": part | {"text": ""}}
+            for word in words(reply.text):
+                yield "text", "output_text.delta", within | {"delta": word, "logprobs": []}
+            yield "text", "output_text.done", within | {"text": reply.text, "logprobs": []}
+            yield "text", "content_part.done", within | {"part": part}
+            yield "text", "output_item.done", at | {"item": item}
+        elif reply.tool:
+            yield (
+                "tool",
+                "output_item.added",
+                at | {"item": item | {"status": "in_progress", "arguments": ""}},
+            )
+            for piece in argument_pieces(reply.tool):
+                yield "tool", "function_call_arguments.delta", within | {"delta": piece}
+            yield (
+                "tool",
+                "function_call_arguments.done",
+                within | {"name": item["name"], "arguments": item["arguments"]},
+            )
+            yield "tool", "output_item.done", at | {"item": item}
+    yield "terminal", "completed", {"response": whole}
