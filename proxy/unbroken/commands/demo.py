@@ -53,8 +53,9 @@ async def _demo() -> int:
     provider = Provider.playing(Act())
     recovered = 0
     async with serving(provider.handle) as direct, aiohttp.ClientSession() as session:
-        settings = f"{{listen: 0, defaults: {{retry: {{backoff: 400ms}}}}, routes: {{demo: '{direct}'}}}}"
-        async with running(parse(settings.encode())) as server:
+        route = {"upstreams": [{"url": direct}], "retry": {"backoff": "400ms"}}
+        settings = {"listen": 0, "journal": False, "routes": {"demo": route}}
+        async with running(parse(json.dumps(settings).encode())) as server:
             for number, (title, reply, fault, hold) in enumerate(SCENES, 1):
                 click.secho(f"\n{number}. {title}", bold=True)
                 for name, url in (("direct", direct), ("through unbroken", f"{server.url}/demo")):

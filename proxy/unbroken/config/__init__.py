@@ -1,7 +1,18 @@
 """Settings: their shape and defaults (`model`), their spellings (`values`), and the file (`loader`)."""
 
 from unbroken.config.loader import Overrides, load, parse
-from unbroken.config.model import Address, Config, Limits, Route, Upstream
+from unbroken.config.model import Address, Config, JournalSettings, Limits, Route, Upstream
 from unbroken.config.nodes import ConfigError
 
-__all__ = ["Address", "Config", "ConfigError", "Limits", "Overrides", "Route", "Upstream", "load", "parse"]
+__all__ = [
+    "Address",
+    "Config",
+    "ConfigError",
+    "JournalSettings",
+    "Limits",
+    "Overrides",
+    "Route",
+    "Upstream",
+    "load",
+    "parse",
+]

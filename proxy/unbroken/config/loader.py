@@ -10,7 +10,18 @@ from msgspec.structs import replace
 from yarl import URL
 
 from unbroken.config import values
-from unbroken.config.model import BUILT_IN_ROUTES, ROOT, Address, Config, Limits, Route, Secret
+from unbroken.config.journal import read_journal
+from unbroken.config.model import (
+    BUILT_IN_ROUTES,
+    ROOT,
+    Address,
+    Config,
+    JournalSettings,
+    Limits,
+    Route,
+    Secret,
+    StorePlace,
+)
 from unbroken.config.nodes import ConfigError, Node
 from unbroken.config.routes import (
     PLACES,
@@ -37,7 +48,8 @@ VALUES: dict[str, Callable[[str], Any]] = {
     "drain_accept": values.duration,
 }
 LISTS = {"allowed_hosts": values.host, "allowed_origins": values.origin}
-KEYS = (*VALUES, *LISTS, "defaults", "routes", "limits", "access_token", "access_token_file", "ca_file")
+SECTIONS = ("defaults", "routes", "limits", "journal")
+KEYS = (*VALUES, *LISTS, *SECTIONS, "access_token", "access_token_file", "ca_file")
 
 
 class Overrides(msgspec.Struct, frozen=True, kw_only=True):
@@ -50,6 +62,7 @@ class Overrides(msgspec.Struct, frozen=True, kw_only=True):
     seal: Seal | None = None
     ca_file: str | None = None
     access_token_file: Path | None = None
+    journal: StorePlace | None = None
     # These have the names of `Config`'s fields.
     listen: Address | None = None
     admin_listen: Address | None = None
@@ -65,11 +78,20 @@ class Overrides(msgspec.Struct, frozen=True, kw_only=True):
 
 def load(path: Path | None, overrides: Overrides | None = None) -> Config:
     """Raises `ConfigError`."""
+    return parse(_content(path) if path else b"", path, overrides)
+
+
+def load_journal(path: Path) -> JournalSettings:
+    """One key of a file, so that reading a journal needs none of the secrets that serving does."""
+    keys = Node.root(_content(path), str(path), os.environ).section(KEYS)
+    return read_journal(keys.get("journal"), path.parent)
+
+
+def _content(path: Path) -> bytes:
     try:
-        data = path.read_bytes() if path else b""
+        return path.read_bytes()
     except OSError as error:
         raise ConfigError(f"{path}: cannot be read: {error.strerror}") from None
-    return parse(data, path, overrides)
 
 
 def parse(
@@ -98,6 +120,9 @@ def _read(root: Node, path: Path | None, overrides: Overrides) -> Config:
     if node := keys.get("limits"):
         settings["limits"] = Limits(**node.values(LIMITS))
     settings |= overrides.given(*Config.__struct_fields__)
+    settings["journal"] = read_journal(keys.get("journal"), folder)
+    if overrides.journal is not None:
+        settings["journal"] = replace(settings["journal"], store=overrides.journal)
     if overrides.access_token_file:
         settings["access_token"] = _secret_in(overrides.access_token_file, sources)
 

@@ -1,5 +1,6 @@
 import ipaddress
 from hashlib import sha256
+from pathlib import Path
 
 import msgspec
 from yarl import URL
@@ -8,6 +9,7 @@ from unbroken.dialects.markers import VIA
 from unbroken.recovery.policy import Policy, Timeouts
 
 MIB = 1 << 20
+DAY = 86400.0
 ROOT = ""
 """The name of a route that serves every path."""
 
@@ -101,11 +103,25 @@ class Limits(msgspec.Struct, frozen=True):
     client_timeout: float = 120.0
 
 
+StorePlace = Path | Secret | bool
+"""A SQLite file, a Redis URL, True for the default file, or False for no journal."""
+
+
+class JournalSettings(msgspec.Struct, frozen=True):
+    store: StorePlace = True
+    age: float = 30 * DAY
+    size: int = 1024 * MIB
+    capture: bool = False
+    resume: float | None = DAY
+    """How long a keyed response is kept. None leaves `Idempotency-Key` to the provider."""
+
+
 class Config(msgspec.Struct, frozen=True, kw_only=True):
     routes: dict[str, Route] = {}
     listen: Address = Address()
     admin_listen: Address | None = None
     limits: Limits = Limits()
+    journal: JournalSettings = JournalSettings()
     access_token: Secret | None = None
     allowed_hosts: frozenset[str] = frozenset()
     allowed_origins: frozenset[str] = frozenset()

@@ -13,7 +13,7 @@ from unbroken.server.proxy import Proxy
 from unbroken.telemetry.logs import log
 
 LOOK_EVERY = 1.0
-NEED_A_RESTART = ("listen", "admin_listen")
+NEED_A_RESTART = ("listen", "admin_listen", "journal")
 
 
 class Reloader:

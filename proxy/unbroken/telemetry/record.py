@@ -15,6 +15,8 @@ class Outcome(StrEnum):
     PROVIDER_ERROR = "provider_error"  # a permanent error, passed on
     CLIENT_LEFT = "client_left"
     REJECTED = "rejected"  # by one of our limits or guards
+    REPLAYED = "replayed"  # answered whole from another request's generation
+    INTERRUPTED = "interrupted"  # its process died; only the journal can say so
 
 
 class Rejection(StrEnum):
@@ -30,6 +32,7 @@ class Rejection(StrEnum):
     CLIENT_TIMEOUT = "client_timeout"
     WEBSOCKET = "websocket"
     SHUTDOWN = "shutdown"
+    IDEMPOTENCY_KEY = "idempotency_key"
 
 
 class Stage(StrEnum):
@@ -85,6 +88,12 @@ class Record(msgspec.Struct, omit_defaults=True):
     """The limit that ended the hold."""
     usage: Usage | None = None
     duration: float = 0.0
+    replay_of: str | None = None
+    """The request whose generation answered this one, through an `Idempotency-Key`."""
+    detached: float | None = None
+    """When the client left a generation that went on without it."""
+    capture: str | None = None
+    """The SHA-256 of its captured bytes."""
 
     @property
     def cuts(self) -> list[Attempt]:
