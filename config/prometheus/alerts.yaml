@@ -1,0 +1,1 @@
+../../helm/unbroken/files/alerts.yaml
