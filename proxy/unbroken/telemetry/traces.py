@@ -1,11 +1,11 @@
 """OpenTelemetry traces: a span for each request, joined to the caller's, with one for each attempt."""
 
-import os
+import threading
 from typing import Any
 
 from opentelemetry import trace
 from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
-from opentelemetry.sdk.resources import Resource
+from opentelemetry.sdk.resources import OTELResourceDetector, Resource
 from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import BatchSpanProcessor
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
@@ -13,15 +13,16 @@ from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapProp
 from unbroken import __version__
 from unbroken.telemetry.record import Attempt, Observer, Outcome, Record
 
+LAST_EXPORT = 3.0
+
 
 class Traces(Observer):
     """Spans are made from the finished record, so a running stream pays nothing for them."""
 
     def __init__(self) -> None:
-        name = os.environ.get("OTEL_SERVICE_NAME", "unbroken")
-        self._provider = TracerProvider(
-            resource=Resource.create({"service.name": name}), shutdown_on_exit=False
-        )
+        ours = Resource.create({"service.name": "unbroken", "service.version": __version__})
+        resource = ours.merge(OTELResourceDetector().detect())  # the OTEL_* variables win
+        self._provider = TracerProvider(resource=resource, shutdown_on_exit=False)
         self._provider.add_span_processor(BatchSpanProcessor(OTLPSpanExporter()))
         self._tracer = self._provider.get_tracer("unbroken", __version__)
         self._parents: dict[str, str] = {}
@@ -52,8 +53,10 @@ class Traces(Observer):
         span.end(_nanoseconds(record.time + record.duration))
 
     def close(self) -> None:
-        """Blocks while the last spans are exported."""
-        self._provider.shutdown()
+        """Blocks while the last spans are exported, but a collector that is down cannot hold up the exit."""
+        exporting = threading.Thread(target=self._provider.shutdown, daemon=True)
+        exporting.start()
+        exporting.join(LAST_EXPORT)
 
     def _attempt(self, attempt: Attempt, request: trace.Span, began: float) -> None:
         fields = ("upstream", "cause", "phase", "code", "bytes", "probe", "continuation")
