@@ -1,0 +1,230 @@
+"""`unbroken run` as a user meets it. Real agents go through it in test_agents.py."""
+
+import asyncio
+import json
+import os
+import pty
+import select
+import signal
+import subprocess
+import sys
+from contextlib import contextmanager, suppress
+
+import pytest
+
+from tests.support.programs import UNBROKEN, process
+from tests.support.rig import ANSWER, again
+from unbroken.faults.provider import Act, Fault, Provider
+from unbroken.faults.scripts import APIS
+from unbroken.faults.serving import serving
+from unbroken.launch.detours import VARIABLES
+
+RUN = [*UNBROKEN, "run"]
+NO_REQUEST = "unbroken: no request came through the proxy, so nothing was protected\n"
+ASK = """
+import http.client, os, sys, urllib.request
+variable, path, body = sys.argv[1:]
+try:
+    print(urllib.request.urlopen(os.environ[variable] + path, body.encode()).read().decode())
+except (http.client.IncompleteRead, ConnectionResetError):
+    sys.exit(3)
+"""
+# Tells each signal as it comes, and ends at SIGUSR1.
+LISTEN = """
+import signal, sys
+wanted = {signal.SIGINT, signal.SIGQUIT, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1}
+signal.pthread_sigmask(signal.SIG_BLOCK, wanted)
+print("ready", flush=True)
+while (number := signal.sigwait(wanted)) != signal.SIGUSR1:
+    print(number.name, flush=True)
+sys.exit(7)
+"""
+
+
+@pytest.fixture(autouse=True)
+def loopback_base_urls(isolated_environment, monkeypatch):
+    """With these set, `unbroken run` has no route to a real provider."""
+    for variable in VARIABLES:
+        monkeypatch.setenv(variable, "http://127.0.0.1:9")
+
+
+def python(script, *arguments):
+    return ["--", sys.executable, "-c", script, *arguments]
+
+
+def run(*words, **options):
+    return subprocess.run([*RUN, *words], capture_output=True, text=True, timeout=60, **options)
+
+
+async def ask(monkeypatch, *acts, flags=(), variable="OPENAI_BASE_URL", api="chat"):
+    provider = Provider.playing(*acts)
+    async with serving(provider.handle) as url:
+        monkeypatch.setenv(variable, f"{url}/gateway/")
+        words = python(ASK, variable, APIS[api].path, json.dumps(APIS[api].request))
+        return provider, await asyncio.to_thread(run, *flags, *words)
+
+
+class Terminal:
+    def __init__(self, descriptor, leader):
+        self.descriptor, self.leader, self.screen = descriptor, leader, ""
+
+    def type(self, keys):
+        os.write(self.descriptor, keys.encode())
+
+    def expect(self, text):
+        while text not in self.screen:
+            assert select.select([self.descriptor], [], [], 60)[0], f"no {text!r} in {self.screen!r}"
+            self.screen += os.read(self.descriptor, 4096).decode()
+
+
+@contextmanager
+def terminal(*command):
+    ours, theirs = pty.openpty()
+    take_it = "import os, sys; os.login_tty(0); os.execvp(sys.argv[1], sys.argv[1:])"
+    with process(sys.executable, "-c", take_it, *command, stdin=theirs) as leader:
+        try:
+            yield Terminal(ours, leader)
+        finally:
+            with suppress(ProcessLookupError):
+                os.killpg(leader.pid, signal.SIGKILL)
+            os.close(ours)
+            os.close(theirs)
+
+
+@pytest.mark.parametrize(
+    ("variable", "api"),
+    [("ANTHROPIC_BASE_URL", "anthropic"), ("OPENAI_BASE_URL", "chat"), ("GOOGLE_GEMINI_BASE_URL", "gemini")],
+)
+async def test_a_base_url_that_is_set_becomes_the_upstream_and_a_cut_is_recovered(monkeypatch, variable, api):
+    acts = Act(ANSWER, Fault("reset", "thinking")), Act(again(ANSWER))
+    provider, done = await ask(monkeypatch, *acts, variable=variable, api=api)
+    assert [request.target for request in provider.received] == ["/gateway" + APIS[api].path] * 2
+    assert (done.returncode, "forty-two" in done.stdout) == (0, True)
+    assert done.stderr == "unbroken: recovered 1 of 1 request (reset in thinking)\n"
+
+
+async def test_the_closing_line_of_a_healthy_run(monkeypatch):
+    _, done = await ask(monkeypatch, Act(ANSWER))
+    assert done.stderr == "unbroken: 1 request, nothing to recover\n"
+
+
+async def test_a_failure_is_in_the_closing_line_and_logs_nothing(monkeypatch):
+    _, done = await ask(monkeypatch, Act(ANSWER, Fault("reset", "text")))
+    assert (done.returncode, done.stdout) == (3, "")
+    assert done.stderr == "unbroken: recovered 0 of 1 request; 1 could not be recovered\n"
+
+
+async def test_hold_applies(monkeypatch):
+    acts = Act(ANSWER, Fault("reset", "text")), Act(again(ANSWER))
+    _, done = await ask(monkeypatch, *acts, flags=["--hold", "all"])
+    assert done.stderr == "unbroken: recovered 1 of 1 request (reset in text)\n"
+
+
+async def test_seal_applies(monkeypatch):
+    acts = Act(ANSWER, Fault("reset", "thinking")), Act(again(ANSWER))
+    _, done = await ask(monkeypatch, *acts, flags=["--seal", "message"])
+    assert '"finish_reason":"interrupted"' in done.stdout
+
+
+@pytest.mark.parametrize("code", [0, 1, 42])
+def test_the_exit_code_input_and_output_are_the_commands(code):
+    done = run("--", "sh", "-c", f"cat; echo trouble >&2; exit {code}", input="typed\n")
+    assert (done.returncode, done.stdout, done.stderr) == (code, "typed\n", "trouble\n" + NO_REQUEST)
+
+
+def test_flags_after_the_command_are_its_own_without_a_double_dash():
+    assert run("printf", "%s ", "--hold", "--help").stdout == "--hold --help "
+
+
+@pytest.mark.parametrize(("name", "status"), [("INT", -2), ("TERM", -15), ("KILL", 137)])
+def test_a_death_by_signal_is_passed_on(name, status):
+    done = run("--", "sh", "-c", f"kill -{name} $$")
+    assert (done.returncode, done.stderr) == (status, NO_REQUEST)
+
+
+def test_it_inherits_open_files_limits_and_ignored_signals():
+    probe = "sh -c 'cat <&3; ulimit -n; kill -HUP $$; echo alive'"
+    script = f'ulimit -Sn 200; trap "" HUP; echo third | "$@" -- {probe} 3<&0'
+    done = subprocess.run(["sh", "-c", script, "sh", *RUN], capture_output=True, text=True, timeout=60)
+    assert done.stdout.split() == ["third", "200", "alive"]
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
+def test_a_signal_sent_to_us_goes_to_the_command_which_decides(number):
+    with process(*RUN, *python(LISTEN), stdout=subprocess.PIPE, text=True, start_new_session=True) as child:
+        assert child.stdout.readline() == "ready\n"
+        child.send_signal(number)
+        assert child.stdout.readline() == f"{number.name}\n"
+        child.send_signal(signal.SIGUSR1)
+        assert child.wait(60) == 7
+
+
+@pytest.mark.parametrize(("key", "name"), [("\x03", "SIGINT"), ("\x1c", "SIGQUIT")])
+def test_a_key_signals_the_command_once_and_the_proxy_stays(key, name):
+    with terminal(*RUN, *python(LISTEN)) as tty:
+        tty.expect("ready")
+        tty.type(key)
+        tty.expect(name)
+        tty.leader.send_signal(
+            signal.SIGUSR1
+        )  # we pass signals on in order, so a second one would come first
+        tty.expect("no request")
+        assert (tty.screen.count(name), tty.leader.wait(60)) == (1, 7)
+
+
+@pytest.mark.parametrize("stop", ["key", "itself"])
+def test_a_stopped_command_returns_the_terminal_to_the_shell_and_fg_resumes_it(stop, tmp_path):
+    script = tmp_path / "job"
+    script.write_text(
+        f"echo ready; {'kill -STOP $$;' * (stop == 'itself')} read word; echo got-$word; exit 5"
+    )
+    shell = 'set -m; "$@"; echo back-in-the-shell; fg >/dev/null; echo status-$?'
+    with terminal("bash", "-c", shell, "bash", *RUN, "--", "sh", script) as tty:
+        tty.expect("ready")
+        if stop == "key":
+            tty.type("\x1a")
+        tty.expect("back-in-the-shell")
+        tty.type("more\n")
+        tty.expect("status-5")
+        assert "got-more" in tty.screen
+
+
+def test_a_missing_command():
+    done = run("--", "no-such-agent")
+    assert (done.returncode, done.stderr) == (127, "Error: no-such-agent: command not found\n")
+
+
+def test_a_file_that_cannot_be_run(tmp_path):
+    (notes := tmp_path / "notes.txt").touch()
+    done = run("--", notes)
+    assert (done.returncode, done.stderr) == (126, f"Error: {notes}: cannot be run: Permission denied\n")
+
+
+def test_no_command():
+    done = run()
+    assert (done.returncode, "Missing argument" in done.stderr) == (2, True)
+
+
+def test_a_bad_base_url_is_named_but_not_quoted(monkeypatch):
+    monkeypatch.setenv("OPENAI_BASE_URL", "http://me:hunter2@127.0.0.1:9")
+    done = run("--", "echo", "started")
+    assert (done.returncode, done.stdout) == (1, "")
+    assert "OPENAI_BASE_URL holds a user name or password" in done.stderr
+    assert "hunter2" not in done.stderr
+
+
+def test_no_file_of_the_users_is_made_or_edited(tmp_path, monkeypatch):
+    home = tmp_path / "home"
+    (home / ".codex").mkdir(parents=True)
+    (home / ".codex/config.toml").write_text('openai_base_url = "http://127.0.0.1:9/v1"')
+    (home / "codex").write_text('#!/bin/sh\necho "$@"')
+    (home / "codex").chmod(0o755)
+    monkeypatch.setenv("HOME", str(home))
+    monkeypatch.delenv("CODEX_HOME", raising=False)
+
+    def files():
+        return {path: path.stat().st_mtime_ns for path in (home, *home.rglob("*"))}
+
+    before = files()
+    assert "openai_base_url=" in run("--", home / "codex", cwd=home).stdout
+    assert files() == before
