@@ -1,0 +1,179 @@
+"""The clients under test, and how each is pointed at a base URL."""
+
+import json
+import re
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+
+import msgspec
+
+from compat.sandbox import AGENTS, NODE
+from compat.task import PROMPT
+from unbroken.faults.scripts import ToolCall
+
+HERE = Path(__file__).parent
+KEY = "fake-key-for-a-scripted-provider"
+
+
+class Launch(msgspec.Struct, frozen=True):
+    command: list[str]
+    environment: dict[str, str]
+    files: dict[str, str] = {}
+    """By their path in the home directory."""
+
+
+class Client(msgspec.Struct, frozen=True):
+    title: str
+    package: str
+    api: str
+    launch: Callable[[str], Launch]
+    call: Callable[[str], ToolCall] = lambda tag: ToolCall("lookup", {"station": tag})
+    """The tool call that makes it run `./lookup TAG`."""
+    agent: bool = False
+
+    @property
+    def version(self) -> str:
+        """`package` is npm's if it starts with `npm:`, and else Python's."""
+        if self.package.startswith("npm:"):
+            pins = json.loads((HERE / "pins" / "package.json").read_text())["dependencies"]
+        else:
+            pins = dict(re.findall(r"(?m)^(\S+)==(\S+)", (HERE / "pins" / "requirements.txt").read_text()))
+        return str(pins[self.package.removeprefix("npm:")])
+
+
+def base_urls(url: str) -> dict[str, str]:
+    return {"ANTHROPIC_BASE_URL": url, "OPENAI_BASE_URL": f"{url}/v1", "GOOGLE_GEMINI_BASE_URL": url}
+
+
+def claude_code(url: str) -> Launch:
+    return Launch(
+        ["claude", "-p", PROMPT, "--allowedTools", "Bash"],
+        {
+            "ANTHROPIC_BASE_URL": url,
+            "ANTHROPIC_API_KEY": KEY,
+            "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1",
+        },
+    )
+
+
+def codex(url: str) -> Launch:
+    config = f"""
+        openai_base_url = "{url}/v1"
+        model = "scripted"
+        sandbox_mode = "danger-full-access"
+        check_for_update_on_startup = false
+        analytics.enabled = false
+        features.plugins = false
+    """
+    return Launch(
+        ["codex", "exec", "--skip-git-repo-check", PROMPT],
+        {"CODEX_API_KEY": KEY},
+        {".codex/config.toml": config},
+    )
+
+
+def gemini_cli(url: str) -> Launch:
+    settings = {
+        "security": {"auth": {"selectedType": "gemini-api-key"}, "folderTrust": {"enabled": False}},
+        "privacy": {"usageStatisticsEnabled": False},
+        "general": {"enableAutoUpdate": False, "enableAutoUpdateNotification": False},
+    }
+    return Launch(
+        ["gemini", "--model", "gemini-2.5-pro", "--yolo", "-p", PROMPT],
+        {"GOOGLE_GEMINI_BASE_URL": url, "GEMINI_API_KEY": KEY, "GEMINI_CLI_NO_RELAUNCH": "true"},
+        {".gemini/settings.json": json.dumps(settings)},
+    )
+
+
+def opencode(url: str) -> Launch:
+    config = {
+        "$schema": "https://opencode.ai/config.json",
+        "provider": {"anthropic": {"options": {"baseURL": f"{url}/v1"}}},
+    }
+    quiet = ("AUTOUPDATE", "MODELS_FETCH", "LSP_DOWNLOAD", "DEFAULT_PLUGINS")
+    return Launch(
+        ["opencode", "run", "--model", "anthropic/claude-sonnet-4-5", PROMPT],
+        {"ANTHROPIC_API_KEY": KEY} | {f"OPENCODE_DISABLE_{name}": "1" for name in quiet},
+        {".config/opencode/opencode.json": json.dumps(config)},
+    )
+
+
+def _shell(tool: str, field: str, tag: str, **more: str) -> ToolCall:
+    return ToolCall(tool, {field: f"./lookup {tag}", **more})
+
+
+def _driver(script: str, function: str, url: str) -> Launch:
+    interpreter = AGENTS / "python/bin/python" if script.endswith(".py") else NODE / "bin/node"
+    environment = base_urls(url) | {
+        "OLLAMA_HOST": url,
+        "AWS_ENDPOINT_URL_BEDROCK_RUNTIME": url,
+        "AWS_DEFAULT_REGION": "us-east-1",
+        "AWS_EC2_METADATA_DISABLED": "true",
+        "OPENAI_AGENTS_DISABLE_TRACING": "1",
+        "LANGSMITH_TRACING": "false",
+    }
+    keys = ("ANTHROPIC_API_KEY", "OPENAI_API_KEY", "GEMINI_API_KEY")
+    environment |= dict.fromkeys((*keys, "AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"), KEY)
+    return Launch([str(interpreter), str(HERE / "drivers" / script), function, PROMPT], environment)
+
+
+def _agent(
+    title: str, package: str, api: str, launch: Callable[[str], Launch], call: Callable[[str], ToolCall]
+) -> Client:
+    return Client(title, f"npm:{package}", api, launch, call, agent=True)
+
+
+_AGENTS = {
+    "claude-code": _agent(
+        "Claude Code",
+        "@anthropic-ai/claude-code",
+        "Messages",
+        claude_code,
+        partial(_shell, "Bash", "command"),
+    ),
+    "codex": _agent("Codex", "@openai/codex", "Responses", codex, partial(_shell, "exec_command", "cmd")),
+    "gemini-cli": _agent(
+        "Gemini CLI",
+        "@google/gemini-cli",
+        "Gemini",
+        gemini_cli,
+        partial(_shell, "run_shell_command", "command"),
+    ),
+    "opencode": _agent(
+        "opencode",
+        "opencode-ai",
+        "Messages",
+        opencode,
+        partial(_shell, "bash", "command", description="Look up"),
+    ),
+}
+_LIBRARIES = {
+    "sdks.py": [
+        ("anthropic_messages", "Anthropic SDK, Python", "anthropic", "Messages"),
+        ("openai_chat", "OpenAI SDK, Python", "openai", "Chat"),
+        ("openai_responses", "OpenAI SDK, Python", "openai", "Responses"),
+        ("google_genai", "google-genai", "google-genai", "Gemini"),
+        ("ollama_chat", "ollama", "ollama", "Ollama"),
+        ("boto3_converse", "boto3", "boto3", "Converse"),
+        ("boto3_invoke", "boto3", "boto3", "Invoke"),
+    ],
+    "frameworks.py": [
+        ("pydantic_ai_messages", "pydantic-ai", "pydantic-ai-slim", "Messages"),
+        ("langchain_messages", "LangChain", "langchain", "Messages"),
+        ("langchain_chat", "LangChain", "langchain", "Chat"),
+        ("openai_agents", "OpenAI Agents SDK", "openai-agents", "Responses"),
+    ],
+    "libraries.cjs": [
+        ("ts_anthropic_messages", "Anthropic SDK, TypeScript", "npm:@anthropic-ai/sdk", "Messages"),
+        ("ts_openai_chat", "OpenAI SDK, TypeScript", "npm:openai", "Chat"),
+        ("ts_openai_responses", "OpenAI SDK, TypeScript", "npm:openai", "Responses"),
+        ("vercel_messages", "Vercel AI SDK", "npm:ai", "Messages"),
+        ("vercel_responses", "Vercel AI SDK", "npm:ai", "Responses"),
+    ],
+}
+CLIENTS = _AGENTS | {
+    function.replace("_", "-"): Client(title, package, api, partial(_driver, script, function))
+    for script, rows in _LIBRARIES.items()
+    for function, title, package, api in rows
+}

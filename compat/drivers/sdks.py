@@ -1,0 +1,159 @@
+"""A streamed tool loop in each provider's SDK, with its stream helper where it has one, and its defaults."""
+
+import json
+import sys
+
+from weather import ANTHROPIC_TOOL, DESCRIPTION, FUNCTION, SCHEMA, lookup
+
+
+def anthropic_messages(prompt):
+    from anthropic import Anthropic
+
+    client, messages = Anthropic(), [{"role": "user", "content": prompt}]
+    while True:
+        with client.messages.stream(
+            model="scripted", max_tokens=4096, messages=messages, tools=[ANTHROPIC_TOOL]
+        ) as stream:
+            content = stream.get_final_message().content
+        results = [
+            {"type": "tool_result", "tool_use_id": block.id, "content": lookup(**block.input)}
+            for block in content
+            if block.type == "tool_use"
+        ]
+        if not results:
+            return "".join(block.text for block in content if block.type == "text")
+        messages += [{"role": "assistant", "content": content}, {"role": "user", "content": results}]
+
+
+def openai_chat(prompt):
+    from openai import OpenAI
+
+    client, messages = OpenAI(), [{"role": "user", "content": prompt}]
+    tools = [{"type": "function", "function": FUNCTION}]
+    while True:
+        with client.chat.completions.stream(model="scripted", messages=messages, tools=tools) as stream:
+            message = stream.get_final_completion().choices[0].message
+        if not message.tool_calls:
+            return message.content
+        messages.append(message)
+        for call in message.tool_calls:
+            result = lookup(**json.loads(call.function.arguments))
+            messages.append({"role": "tool", "tool_call_id": call.id, "content": result})
+
+
+def openai_responses(prompt):
+    from openai import OpenAI
+
+    client, items = OpenAI(), [{"role": "user", "content": prompt}]
+    tools = [{"type": "function", **FUNCTION}]
+    while True:
+        with client.responses.stream(model="scripted", input=items, tools=tools) as stream:
+            response = stream.get_final_response()
+        calls = [item for item in response.output if item.type == "function_call"]
+        if not calls:
+            return response.output_text
+        items += response.output
+        for call in calls:
+            result = lookup(**json.loads(call.arguments))
+            items.append({"type": "function_call_output", "call_id": call.call_id, "output": result})
+
+
+def google_genai(prompt):
+    from google import genai
+
+    client = genai.Client()
+    chat = client.chats.create(model="scripted", config={"tools": [lookup]})
+    return "".join(chunk.text or "" for chunk in chat.send_message_stream(prompt))
+
+
+def ollama_chat(prompt):
+    import ollama
+
+    messages = [{"role": "user", "content": prompt}]
+    while True:
+        parts = [
+            c.message for c in ollama.chat("scripted", messages, tools=[lookup], think=True, stream=True)
+        ]
+        content = "".join(part.content or "" for part in parts)
+        thinking = "".join(part.thinking or "" for part in parts)
+        calls = [call for part in parts for call in part.tool_calls or ()]
+        if not calls:
+            return content
+        messages.append({"role": "assistant", "content": content, "thinking": thinking, "tool_calls": calls})
+        messages += [{"role": "tool", "content": lookup(**call.function.arguments)} for call in calls]
+
+
+def boto3_converse(prompt):
+    import boto3
+
+    client, messages = boto3.client("bedrock-runtime"), [{"role": "user", "content": [{"text": prompt}]}]
+    tool = {"toolSpec": {"name": "lookup", "description": DESCRIPTION, "inputSchema": {"json": SCHEMA}}}
+    while True:
+        response = client.converse_stream(modelId="scripted", messages=messages, toolConfig={"tools": [tool]})
+        content = _converse_content(response["stream"])
+        results = [
+            {"toolResult": {"toolUseId": use["toolUseId"], "content": [{"text": lookup(**use["input"])}]}}
+            for block in content
+            if (use := block.get("toolUse"))
+        ]
+        if not results:
+            return "".join(block.get("text", "") for block in content)
+        messages += [{"role": "assistant", "content": content}, {"role": "user", "content": results}]
+
+
+def _converse_content(stream):
+    blocks = {}
+    for event in stream:
+        if step := event.get("contentBlockStart") or event.get("contentBlockDelta"):
+            _append(blocks.setdefault(step["contentBlockIndex"], {}), step.get("start") or step["delta"])
+    for block in blocks.values():
+        if "reasoningContent" in block:
+            block["reasoningContent"] = {"reasoningText": block["reasoningContent"]}
+        if "toolUse" in block:
+            block["toolUse"]["input"] = json.loads(block["toolUse"]["input"])
+    return list(blocks.values())
+
+
+def boto3_invoke(prompt):
+    import boto3
+
+    client, messages = boto3.client("bedrock-runtime"), [{"role": "user", "content": prompt}]
+    request = {"anthropic_version": "bedrock-2023-05-31", "max_tokens": 4096, "tools": [ANTHROPIC_TOOL]}
+    while True:
+        body = json.dumps(request | {"messages": messages})
+        response = client.invoke_model_with_response_stream(modelId="scripted", body=body)
+        content = _invoke_content(json.loads(event["chunk"]["bytes"]) for event in response["body"])
+        results = [
+            {"type": "tool_result", "tool_use_id": block["id"], "content": lookup(**block["input"])}
+            for block in content
+            if block["type"] == "tool_use"
+        ]
+        if not results:
+            return "".join(block.get("text", "") for block in content)
+        messages += [{"role": "assistant", "content": content}, {"role": "user", "content": results}]
+
+
+def _invoke_content(events):
+    blocks = {}
+    for event in events:
+        if event["type"] == "content_block_start":
+            blocks[event["index"]] = event["content_block"]
+        elif event["type"] == "content_block_delta":
+            del event["delta"]["type"]
+            _append(blocks[event["index"]], event["delta"])
+    for block in blocks.values():
+        if "partial_json" in block:
+            block["input"] = json.loads(block.pop("partial_json"))
+    return list(blocks.values())
+
+
+def _append(whole, delta):
+    for key, value in delta.items():
+        if isinstance(value, dict):
+            _append(whole.setdefault(key, {}), value)
+        else:
+            whole[key] = whole.get(key, "") + value
+
+
+if __name__ == "__main__":
+    print(globals()[sys.argv[1]](sys.argv[2]))
