@@ -86,15 +86,17 @@ def gemini_cli(url: str) -> Launch:
     )
 
 
-def opencode(url: str) -> Launch:
-    config = {
-        "$schema": "https://opencode.ai/config.json",
-        "provider": {"anthropic": {"options": {"baseURL": f"{url}/v1"}}},
+def opencode(provider: str, model: str, url: str) -> Launch:
+    settings: dict[str, object] = {
+        "options": {"baseURL": f"{url}/v1beta" if provider == "google" else f"{url}/v1", "apiKey": KEY}
     }
+    if provider == "local":
+        settings |= {"npm": "@ai-sdk/openai-compatible", "models": {model: {}}}
+    config = {"$schema": "https://opencode.ai/config.json", "provider": {provider: settings}}
     quiet = ("AUTOUPDATE", "MODELS_FETCH", "LSP_DOWNLOAD", "DEFAULT_PLUGINS")
     return Launch(
-        ["opencode", "run", "--model", "anthropic/claude-sonnet-4-5", PROMPT],
-        {"ANTHROPIC_API_KEY": KEY} | {f"OPENCODE_DISABLE_{name}": "1" for name in quiet},
+        ["opencode", "run", "--model", f"{provider}/{model}", PROMPT],
+        {f"OPENCODE_DISABLE_{name}": "1" for name in quiet},
         {".config/opencode/opencode.json": json.dumps(config)},
     )
 
@@ -140,13 +142,20 @@ _AGENTS = {
         gemini_cli,
         partial(_shell, "run_shell_command", "command"),
     ),
-    "opencode": _agent(
+} | {
+    f"opencode-{api.lower()}": _agent(
         "opencode",
         "opencode-ai",
-        "Messages",
-        opencode,
+        api,
+        partial(opencode, provider, model),
         partial(_shell, "bash", "command", description="Look up"),
-    ),
+    )
+    for api, provider, model in [
+        ("Messages", "anthropic", "claude-sonnet-4-5"),
+        ("Responses", "openai", "gpt-5"),
+        ("Chat", "local", "scripted"),
+        ("Gemini", "google", "gemini-2.5-pro"),
+    ]
 }
 _LIBRARIES = {
     "sdks.py": [
@@ -160,8 +169,12 @@ _LIBRARIES = {
     ],
     "frameworks.py": [
         ("pydantic_ai_messages", "pydantic-ai", "pydantic-ai-slim", "Messages"),
+        ("pydantic_ai_chat", "pydantic-ai", "pydantic-ai-slim", "Chat"),
+        ("pydantic_ai_responses", "pydantic-ai", "pydantic-ai-slim", "Responses"),
+        ("pydantic_ai_gemini", "pydantic-ai", "pydantic-ai-slim", "Gemini"),
         ("langchain_messages", "LangChain", "langchain", "Messages"),
         ("langchain_chat", "LangChain", "langchain", "Chat"),
+        ("langchain_responses", "LangChain", "langchain", "Responses"),
         ("openai_agents", "OpenAI Agents SDK", "openai-agents", "Responses"),
     ],
     "libraries.cjs": [
@@ -169,6 +182,7 @@ _LIBRARIES = {
         ("ts_openai_chat", "OpenAI SDK, TypeScript", "npm:openai", "Chat"),
         ("ts_openai_responses", "OpenAI SDK, TypeScript", "npm:openai", "Responses"),
         ("vercel_messages", "Vercel AI SDK", "npm:ai", "Messages"),
+        ("vercel_chat", "Vercel AI SDK", "npm:ai", "Chat"),
         ("vercel_responses", "Vercel AI SDK", "npm:ai", "Responses"),
     ],
 }

@@ -17,6 +17,7 @@ _MEANINGS = {
     Verdict.STRAY_TEXT: "The client printed the cut text as well as the answer.",
     Verdict.FRAGMENT: "The next turn carried a piece of the cut attempt, or the proxy's marker.",
     Verdict.TOOL_SKIPPED: "The client answered without running the tool.",
+    Verdict.HALF_CALL: "The tool ran with arguments that were cut short.",
     Verdict.TOOL_TWICE: "The tool ran more than once.",
 }
 _NOTES = {
@@ -27,7 +28,7 @@ _NOTES = {
     "text": "By default text streams live and cannot be taken back, so the proxy reports an error. "
     "A pass in that column comes from the client's own retry.",
     "pings": f"The proxy runs with `timeouts.progress: {PROGRESS}s` here, in place of the default 15 minutes.",
-    "hold": f"A healthy first turn is spread over {HOLD_SECONDS} s, and the client gets only keep-alives "
+    "hold": f"A healthy first turn is spread over {HOLD_SECONDS} s, and the client gets none of its content "
     "until it ends. A pass also means that the client sent that turn's request only once.",
 }
 _INTRODUCTION = """\

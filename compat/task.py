@@ -51,6 +51,7 @@ class Verdict(StrEnum):
     STRAY_TEXT = "stray text"
     FRAGMENT = "fragment kept"
     TOOL_SKIPPED = "tool not run"
+    HALF_CALL = "ran half a call"
     TOOL_TWICE = "tool ran twice"
 
     @property
@@ -69,6 +70,7 @@ class Task:
         self.waiting = asyncio.Event()
         """Set once the client has nothing to do but wait."""
         self._trouble, self._call = trouble, call
+        self._tags: set[str] = set()
         self._runs = folder / "runs"
         self._runs.touch()
         tool = folder / "lookup"
@@ -77,7 +79,9 @@ class Task:
 
     def judge(self, exit_code: int | None, output: str) -> Verdict:
         """`exit_code` is None for a client that had to be stopped."""
-        runs = self._runs.read_text().split()
+        runs = self._runs.read_text().splitlines()
+        if not self._tags.issuperset(runs):
+            return Verdict.HALF_CALL
         if len(runs) > 1:
             return Verdict.TOOL_TWICE
         if self._trouble.lasts and self.first_turns > 1:
@@ -129,6 +133,7 @@ class Task:
         def sentence(start: str, length: int) -> str:
             return " ".join(f"{start}-{tag}-{number}" for number in range(length))
 
+        self._tags.add(tag)
         # Text commits the turn, so it is there only when it is what gets cut.
         text = sentence("word", 8) + "\n" if self._trouble is TROUBLES["text"] else ""
         return Reply(sentence("thought", 80 if self._trouble.lasts else 8), text, self._call(tag), id=tag)

@@ -2,11 +2,12 @@
 
 import asyncio
 import sys
+from functools import partial
 
 from weather import lookup
 
 
-async def pydantic_ai_messages(prompt):
+async def _pydantic_ai(model, prompt):
     from pydantic_ai import Agent
 
     async def watch(context, events):
@@ -14,24 +15,16 @@ async def pydantic_ai_messages(prompt):
         async for _ in events:
             pass
 
-    agent = Agent("anthropic:claude-sonnet-4-5", tools=[lookup])
+    agent = Agent(model, tools=[lookup])
     return (await agent.run(prompt, event_stream_handler=watch)).output
 
 
-async def langchain_messages(prompt):
-    return await _langchain("anthropic:claude-sonnet-4-5", prompt)
-
-
-async def langchain_chat(prompt):
-    return await _langchain("openai:scripted", prompt)
-
-
-async def _langchain(model, prompt):
+async def _langchain(model, prompt, **options):
     from langchain.agents import create_agent
+    from langchain.chat_models import init_chat_model
 
-    run = create_agent(model, tools=[lookup]).astream(
-        {"messages": prompt}, stream_mode=["messages", "values"]
-    )
+    agent = create_agent(init_chat_model(model, **options), tools=[lookup])
+    run = agent.astream({"messages": prompt}, stream_mode=["messages", "values"])
     states = [state async for mode, state in run if mode == "values"]
     return states[-1]["messages"][-1].text
 
@@ -44,6 +37,14 @@ async def openai_agents(prompt):
         pass
     return run.final_output
 
+
+pydantic_ai_messages = partial(_pydantic_ai, "anthropic:scripted")
+pydantic_ai_chat = partial(_pydantic_ai, "openai-chat:scripted")
+pydantic_ai_responses = partial(_pydantic_ai, "openai-responses:gpt-5")
+pydantic_ai_gemini = partial(_pydantic_ai, "google:gemini-2.5-pro")
+langchain_messages = partial(_langchain, "anthropic:claude-sonnet-4-5")
+langchain_chat = partial(_langchain, "openai:scripted")
+langchain_responses = partial(_langchain, "openai:gpt-5", use_responses_api=True)
 
 if __name__ == "__main__":
     print(asyncio.run(globals()[sys.argv[1]](sys.argv[2])))

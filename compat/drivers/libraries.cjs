@@ -65,6 +65,8 @@ const drivers = {
     return vercel(require("@ai-sdk/anthropic").createAnthropic({ baseURL })("claude-sonnet-4-5"), prompt);
   },
 
+  vercel_chat: (prompt) => vercel(require("@ai-sdk/openai").openai.chat("scripted"), prompt),
+
   vercel_responses: (prompt) => vercel(require("@ai-sdk/openai").openai("gpt-5"), prompt),
 };
 
