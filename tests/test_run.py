@@ -126,6 +126,12 @@ async def test_seal_applies(monkeypatch):
     assert '"finish_reason":"interrupted"' in done.stdout
 
 
+@pytest.mark.parametrize("journal", ["true", "false"])
+async def test_the_journal_can_be_turned_off(monkeypatch, tmp_path, journal):
+    await ask(monkeypatch, Act(ANSWER), flags=["--journal", journal])
+    assert (tmp_path / "state").exists() == (journal == "true")
+
+
 @pytest.mark.parametrize("code", [0, 1, 42])
 def test_the_exit_code_input_and_output_are_the_commands(code):
     done = run("--", "sh", "-c", f"cat; echo trouble >&2; exit {code}", input="typed\n")
