@@ -27,7 +27,8 @@ _NOTES = {
     "after-tool": "The call is whole, but the stream's last events never come.",
     "text": "By default text streams live and cannot be taken back, so the proxy reports an error. "
     "A pass in that column comes from the client's own retry.",
-    "pings": f"The proxy runs with `timeouts.progress: {PROGRESS}s` here, in place of the default 15 minutes.",
+    "pings": f"The proxy runs with `timeouts.progress: {PROGRESS}s` here, "
+    "in place of the default 15 minutes.",
     "hold": f"A healthy first turn is spread over {HOLD_SECONDS} s, and the client gets none of its content "
     "until it ends. A pass also means that the client sent that turn's request only once.",
 }
