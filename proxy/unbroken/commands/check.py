@@ -5,7 +5,8 @@ import msgspec
 
 from unbroken.commands.options import load_or_exit
 from unbroken.commands.serve import secrets_from_environment
-from unbroken.config import Config, Overrides, Route
+from unbroken.config import Config, JournalSettings, Overrides, Route
+from unbroken.journal import open_store
 from unbroken.recovery.policy import hold_name
 
 
@@ -21,9 +22,18 @@ def command(file: Path) -> None:
 def describe(config: Config) -> str:
     lines = [f"listen {config.listen}" + (", with an access token" if config.access_token else "")]
     lines.append(f"limits {_settings(config.limits)}")
+    lines.append(f"journal {_journal(config.journal)}")
     for route in config.routes.values():
         lines += _route(route)
     return "\n".join(lines)
+
+
+def _journal(settings: JournalSettings) -> str:
+    store = open_store(settings, read_only=True)
+    if store is None:
+        return "off"
+    kept = (f"{key}={_value(getattr(settings, key))}" for key in ("age", "size", "capture", "resume"))
+    return " ".join([store.name, *kept])
 
 
 def _route(route: Route) -> list[str]:
@@ -54,4 +64,4 @@ def _settings(section: msgspec.Struct) -> str:
 def _value(value: object) -> str:
     if value is None or isinstance(value, bool):
         return "on" if value else "off"
-    return f"{value:g}s" if isinstance(value, float) else str(value)
+    return f"{value:.10g}s" if isinstance(value, float) else str(value)

@@ -107,6 +107,8 @@ def banner(config: Config) -> str:
     width = max(len(route.label) for route in config.routes.values())
     for route in config.routes.values():
         lines.append(f"  {route.label:<{width}}  {_base_url(config, route)}")
+    if config.listen.loopback or config.access_token:
+        lines += ["", f"Status page: {config.listen.url}/_unbroken/"]
     if config.admin_listen:
         lines += ["", f"Probes and metrics: {config.admin_listen.url}"]
     return "\n".join([*lines, ""])

@@ -1,8 +1,12 @@
 """Where a stored response really is, when a retry or a fallback made it under another id or elsewhere."""
 
 from collections import OrderedDict
+from contextlib import suppress
 
 import msgspec
+
+from unbroken.journal.recorder import Journal
+from unbroken.journal.store import StoreError
 
 MOST_ALIASES = 20_000
 
@@ -26,3 +30,23 @@ class Aliases:
 
     async def find(self, clients_id: str) -> Alias | None:
         return self._known.get(clients_id)
+
+
+class JournalledAliases(Aliases):
+    """Also knows those from before a restart, and other replicas'."""
+
+    def __init__(self, journal: Journal) -> None:
+        super().__init__()
+        self._journal = journal
+
+    def remember(self, clients_id: str, alias: Alias) -> None:
+        super().remember(clients_id, alias)
+        self._journal.note_alias(clients_id, alias.id, alias.mark)
+
+    async def find(self, clients_id: str) -> Alias | None:
+        if known := await super().find(clients_id):
+            return known
+        with suppress(StoreError):
+            if stored := await self._journal.ask(lambda store: store.alias(clients_id)):
+                return Alias(*stored)
+        return None

@@ -12,13 +12,20 @@ from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
 from unbroken.config import Config
 from unbroken.config.routes import OWN_PATHS
 from unbroken.dialects import find_endpoint
+from unbroken.journal import open_store
 from unbroken.recovery.policy import hold_name
 from unbroken.server import guard, intake
 from unbroken.server.memory import Share
 from unbroken.server.outlet import ClientOutlet, Outlet
 from unbroken.server.rejection import RejectedError
+from unbroken.server.resume import Resumption
+from unbroken.server.resume.key import read_key
 from unbroken.server.routing import find_route
 from unbroken.server.services import Services
+from unbroken.server.sharing import share_breakers
+from unbroken.server.status import status_pages
+from unbroken.server.streaming import StreamRelay
+from unbroken.server.taping import Taping
 from unbroken.server.turn import Turn
 from unbroken.server.websocket import relay_websocket, wants_websocket
 from unbroken.telemetry.record import Outcome, Record, Rejection
@@ -34,21 +41,27 @@ def new_request_id() -> str:
 
 class Proxy:
     def __init__(self, config: Config) -> None:
-        self.services = services = Services()
+        self.services = services = Services(open_store(config.journal))
         self.turns: dict[str, Turn] = {}
-        self.pages: dict[str, Handler] = {}
+        self.pages: dict[str, Handler] = status_pages(services, self.turns)
         """What answers under /_unbroken/, by the path's next segment."""
         self.ready = True
         self.accepting = True
         self.active = 0
         self.idle = asyncio.Event()
         self.idle.set()
+        self._resumption = Resumption(services.journal, self._is_complete)
+        self._taping = Taping(services) if config.journal.capture and services.journal.store else None
+        share_breakers(services, lambda: self.config)
         self.configure(config)
         services.metrics.gauge("active_requests", "Requests in progress.", lambda: self.active)
         services.metrics.gauge("active_streams", "Streamed requests in progress.", self._count_streams)
         services.metrics.gauge("held_bytes", "Bytes of answers being held.", lambda: services.held.used)
         services.metrics.gauge(
             "request_bytes", "Bytes of requests kept for a retry.", lambda: services.bodies.used
+        )
+        services.metrics.gauge(
+            "resumable_bytes", "Bytes of keyed responses in memory.", lambda: self._resumption.pool.used
         )
 
     def configure(self, config: Config) -> None:
@@ -58,7 +71,9 @@ class Proxy:
         self.services.client.forget_certificates()
 
     async def close(self) -> None:
+        self._resumption.close()
         await self.services.client.close()
+        await self.services.journal.close()
 
     async def handle(self, request: web.BaseRequest) -> web.StreamResponse:
         path, _, query = request.raw_path.partition("?")
@@ -160,18 +175,34 @@ class Proxy:
             return await relay_websocket(request, call, outlet, record, config.limits, self.services.client)
 
         call.body = await intake.read_body(request, config.limits, body)
+        key = await read_key(request.headers, call, config)
         await intake.understand(call, config.limits, body, self.services.aliases)
         record.dialect, record.model = call.dialect.name if call.dialect else None, call.facts.model
         record.streaming, record.hold = call.facts.streaming, hold_name(policy.hold)
         self.services.tell(lambda observer: observer.started(record, headers.get("traceparent")))
-        return await self.play(call, outlet, record, config)
+        if key is None:
+            return await self.play(call, outlet, record, config)
+        return await self._resumption.answer(
+            key, outlet, record, config, lambda generation: self.play(call, generation, record, config)
+        )
 
     async def play(self, call: Call, outlet: Outlet, record: Record, config: Config) -> None:
-        turn = self.turns[record.id] = Turn(call, outlet, record, config.limits, self.services)
+        if self._taping:
+            turn = self._taping.turn(call, outlet, record, config.limits)
+        else:
+            turn = Turn(call, outlet, record, config.limits, self.services)
+        self.turns[record.id] = turn
         try:
             await turn.play()
         finally:
             del self.turns[record.id]
+            if self._taping:
+                self._taping.file(record)
+
+    def _is_complete(self, request: str) -> bool:
+        run = self.turns[request].run
+        relay = run.relay if run else None
+        return isinstance(relay, StreamRelay) and (relay.decided or relay.stream.reader.complete)
 
     def _check_room(self, config: Config) -> None:
         soon = {"Retry-After": "1"}

@@ -4,8 +4,10 @@ import asyncio
 from collections.abc import Callable
 
 from unbroken.dialects import StreamSpec
+from unbroken.journal.recorder import Journal
+from unbroken.journal.store import Store
 from unbroken.recovery.stream import Stream
-from unbroken.server.aliases import Aliases
+from unbroken.server.aliases import Aliases, JournalledAliases
 from unbroken.server.memory import Pool
 from unbroken.telemetry.logs import RequestLog, log
 from unbroken.telemetry.metrics import Metrics
@@ -15,15 +17,16 @@ from unbroken.upstreams.health import Health
 
 
 class Services:
-    def __init__(self) -> None:
+    def __init__(self, store: Store | None = None) -> None:
         self.loop = asyncio.get_running_loop()
         self.client = Client()
         self.health = Health(self.loop.time)
-        self.aliases = Aliases()
         self.bodies = Pool()
         self.held = Pool()
         self.metrics = Metrics(self.health)
-        self.observers: list[Observer] = [self.metrics, RequestLog()]
+        self.journal = Journal(store, self.metrics)
+        self.aliases: Aliases = JournalledAliases(self.journal)
+        self.observers: list[Observer] = [self.metrics, RequestLog(), self.journal]
         self.new_stream: Callable[[StreamSpec, Record], Stream] = lambda spec, record: spec.build()
 
     def tell(self, news: Callable[[Observer], None]) -> None:

@@ -1,0 +1,60 @@
+"""What `log`, `show` and `verify` share: finding the journal, and reading it without changing it."""
+
+import asyncio
+import re
+from collections.abc import Awaitable, Callable
+from pathlib import Path
+from typing import TypeVar
+
+import click
+from msgspec.structs import replace
+
+from unbroken.commands.options import F, setting
+from unbroken.config import ConfigError, JournalSettings
+from unbroken.config.journal import store_place
+from unbroken.config.loader import load_journal
+from unbroken.config.model import StorePlace
+from unbroken.journal import open_store
+from unbroken.journal.store import Store, StoreError
+from unbroken.telemetry.record import Record
+
+T = TypeVar("T")
+
+
+def journal_options(command: F) -> F:
+    journal = setting("--journal", "PLACE", store_place, "A file or a redis:// URL. Default: as for serve.")
+    return journal(setting("--config", "FILE", Path, "Read the journal that this file names.")(command))
+
+
+def reading(config: Path | None, journal: StorePlace | None, work: Callable[[Store], Awaitable[T]]) -> T:
+    try:
+        settings = load_journal(config) if config and journal is None else JournalSettings()
+    except ConfigError as error:
+        raise click.ClickException(str(error)) from None
+    store = open_store(settings if journal is None else replace(settings, store=journal), read_only=True)
+    if store is None:
+        raise click.ClickException("the journal is turned off; name one with --journal")
+
+    async def run() -> T:
+        try:
+            return await work(store)
+        except StoreError as error:
+            raise click.ClickException(f"{store.name}: {error}") from None
+        finally:
+            await store.close()
+
+    return asyncio.run(run())
+
+
+async def find(store: Store, request: str) -> Record:
+    request = "ub_" + request.strip().lower().removeprefix("ub_")
+    if not re.fullmatch(r"ub_[0-9a-f]{20}", request):
+        raise click.BadParameter(
+            "it is ub_ and 20 hex digits, as in `unbroken log` and the Unbroken-Request-Id header",
+            param_hint="ID",
+        )
+    if (record := await store.record(request)) is None:
+        raise click.ClickException(
+            f"{store.name} has no request {request}; `unbroken log` lists those it has"
+        )
+    return record

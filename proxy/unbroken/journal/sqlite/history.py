@@ -1,0 +1,83 @@
+"""Records, captures and aliases in SQLite."""
+
+import json
+import time
+from sqlite3 import Connection
+
+from unbroken.journal.sqlite.file import transaction
+from unbroken.journal.sqlite.writers import Writers
+from unbroken.journal.store import ALIAS_AGE, RUNNING, Batch, Entry, Query, decode_record, id_bytes
+from unbroken.telemetry.record import Outcome, Record
+
+# One statement for the whole batch: a row at a time would fight the event loop for the GIL at every row.
+_WRITE_RECORDS = """
+    INSERT OR REPLACE INTO turns (id, writer, time, outcome, route, model, upstreams, causes, record)
+    SELECT json_extract(turn.value, '$.id'), ?, json_extract(turn.value, '$.time'),
+        json_extract(turn.value, '$.outcome'),
+        coalesce(json_extract(turn.value, '$.route'), ''), coalesce(json_extract(turn.value, '$.model'), ''),
+        (SELECT ' ' || group_concat(json_extract(value, '$.upstream'), ' ') || ' '
+            FROM json_each(turn.value, '$.attempts')),
+        (SELECT ' ' || group_concat(json_extract(value, '$.cause'), ' ') || ' '
+            FROM json_each(turn.value, '$.attempts')),
+        turn.value
+    FROM json_each(?) AS turn
+"""
+_FILTERS = {
+    "after": "position > :after",
+    "since": "time >= :since",
+    "until": "time < :until",
+    "route": "route = :route",
+    "model": "model = :model",
+    "upstream": "instr(upstreams, ' ' || :upstream || ' ')",
+    "cause": "instr(causes, ' ' || :cause || ' ')",
+}
+_OUTCOME_FILTER = f"""
+    coalesce(outcome, CASE WHEN writer IN (SELECT value FROM json_each(:living))
+        THEN '{RUNNING}' ELSE '{Outcome.INTERRUPTED}' END) IN (SELECT value FROM json_each(:outcomes))
+"""
+
+
+def write(db: Connection, writer: str, batch: Batch) -> None:
+    now = time.time()
+    with transaction(db):
+        db.execute(_WRITE_RECORDS, (writer, batch.records.decode()))
+        for request, data in batch.captures.items():
+            db.execute("INSERT OR REPLACE INTO captures VALUES (?, ?, ?)", (request, now, data))
+        for clients_id, (real_id, mark) in batch.aliases.items():
+            row = id_bytes(clients_id), now, id_bytes(real_id), mark
+            db.execute("INSERT OR REPLACE INTO aliases VALUES (?, ?, ?, ?)", row)
+
+
+def records(db: Connection, writers: Writers, query: Query) -> list[Entry]:
+    living = writers.living()
+    values = {name: value for name in _FILTERS if (value := getattr(query, name)) is not None}
+    filters = [_FILTERS[name] for name in values]
+    if query.outcomes:
+        filters.append(_OUTCOME_FILTER)
+        values |= {"living": json.dumps(living), "outcomes": json.dumps(sorted(query.outcomes))}
+    # A filter that matches little reads every row, so it reads the narrow index and not the records.
+    rows = db.execute(
+        f"""SELECT position, writer, record FROM turns WHERE position IN (
+            SELECT position FROM turns INDEXED BY turns_filtered WHERE {" AND ".join(filters) or "1"}
+            ORDER BY position {"DESC" if query.after is None else "ASC"} LIMIT :limit
+        ) ORDER BY position""",
+        values | {"limit": query.limit},
+    )
+    decoded = ((position, decode_record(data, writer in living)) for position, writer, data in rows)
+    return [Entry(position, record) for position, record in decoded if record]
+
+
+def record(db: Connection, writers: Writers, request: str) -> Record | None:
+    row = db.execute("SELECT record, writer FROM turns WHERE id = ?", (request,)).fetchone()
+    return decode_record(row[0], writers.lives(row[1])) if row else None
+
+
+def capture(db: Connection, request: str) -> bytes | None:
+    row = db.execute("SELECT CAST(data AS BLOB) FROM captures WHERE id = ?", (request,)).fetchone()
+    return row[0] if row else None
+
+
+def alias(db: Connection, clients_id: str) -> tuple[str, str] | None:
+    values = id_bytes(clients_id), time.time() - ALIAS_AGE
+    row = db.execute("SELECT real, mark FROM aliases WHERE id = ? AND time > ?", values).fetchone()
+    return (row[0].decode(errors="surrogatepass"), row[1]) if row else None

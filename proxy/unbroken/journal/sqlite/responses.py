@@ -1,0 +1,91 @@
+"""Keyed responses in SQLite."""
+
+import time
+from contextlib import closing
+from sqlite3 import Connection
+
+from unbroken.journal.sqlite.file import transaction
+from unbroken.journal.sqlite.writers import Writers
+from unbroken.journal.store import PIECE, Response, State, decode_response, encode_response
+
+
+def holder(db: Connection, writers: Writers, key: str) -> Response | None:
+    response = _find(db, writers, "key", key)
+    return response if response and response.holds_key else None
+
+
+def claim(
+    db: Connection, writers: Writers, writer: str, key: str, response: Response, keep: float
+) -> Response:
+    with transaction(db):
+        if held := holder(db, writers, key):
+            return held
+        _add(db, writer, key, response, keep)
+        return response
+
+
+def save(
+    db: Connection,
+    writers: Writers,
+    writer: str,
+    key: str,
+    response: Response,
+    start: int,
+    data: bytes,
+    keep: float,
+) -> int:
+    db.execute(f"PRAGMA synchronous = {'FULL' if response.state is State.SUCCEEDED else 'NORMAL'}")
+    try:
+        with transaction(db):
+            row = db.execute("SELECT size FROM responses WHERE id = ?", (response.id,)).fetchone()
+            size: int = row[0] if row else 0
+            if not start <= size <= start + len(data):
+                return size
+            if row is None:
+                _add(db, writer, None if holder(db, writers, key) else key, response, keep)
+            if new := data[size - start :]:
+                db.execute("INSERT INTO pieces VALUES (?, ?, ?)", (response.id, size, new))
+            db.execute(
+                "UPDATE responses SET expires = ?, size = ?, response = ? WHERE id = ?",
+                (time.time() + keep, start + len(data), encode_response(response), response.id),
+            )
+            return start + len(data)
+    finally:
+        db.execute("PRAGMA synchronous = NORMAL")
+
+
+def read(db: Connection, writers: Writers, request: str, offset: int) -> tuple[Response, bytes] | None:
+    with transaction(db, "DEFERRED"):
+        response = _find(db, writers, "id", request)
+        if response is None:
+            return None
+        pieces = db.execute(
+            """SELECT start, data FROM pieces WHERE id = :id
+            AND start >= (SELECT max(start) FROM pieces WHERE id = :id AND start <= :offset)
+            ORDER BY start""",
+            {"id": request, "offset": offset},
+        )
+        body = bytearray()
+        with closing(pieces):
+            for start, data in pieces:
+                body += data[max(offset - start, 0) :]
+                if len(body) >= PIECE:
+                    break
+        return response, bytes(body[:PIECE])
+
+
+def _find(db: Connection, writers: Writers, column: str, value: str) -> Response | None:
+    row = db.execute(
+        f"SELECT response, size, writer FROM responses WHERE {column} = ? AND expires > ?",
+        (value, time.time()),
+    ).fetchone()
+    return decode_response(row[0], row[1], writers.lives(row[2])) if row else None
+
+
+def _add(db: Connection, writer: str, key: str | None, response: Response, keep: float) -> None:
+    now = time.time()
+    db.execute("UPDATE responses SET key = NULL WHERE key = ?", (key,))
+    db.execute(
+        "INSERT INTO responses VALUES (?, ?, ?, ?, ?, 0, ?)",
+        (response.id, key, writer, now, now + keep, encode_response(response)),
+    )

@@ -1,0 +1,195 @@
+"""What every store promises. tests/journal/test_stores.py holds both to it.
+
+Each process that writes is a *writer*, and a store can tell whether one still lives. Nothing is rewritten
+when a writer dies: what it left unfinished simply reads as interrupted.
+"""
+
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from enum import StrEnum
+from typing import NamedTuple
+
+import msgspec
+
+from unbroken.config.model import DAY
+from unbroken.telemetry.record import Outcome, Record
+
+ALIAS_AGE = 30 * DAY
+PIECE = 1 << 20
+"""The most of a response that one call moves."""
+RUNNING = "running"
+"""What a query calls the outcome of a request that has none yet."""
+
+_RECORD = msgspec.json.Decoder(Record)
+
+
+class StoreError(Exception):
+    """Its text names the cause, and holds no password, prompt or output."""
+
+
+class Batch(msgspec.Struct):
+    records: bytes = b"[]"
+    """A JSON array of records, encoded on the event loop because running ones keep changing."""
+    aliases: dict[str, tuple[str, str]] = {}
+    captures: dict[str, bytes] = {}
+
+
+class Query(msgspec.Struct, frozen=True, kw_only=True):
+    """The `limit` latest matches, or with `after` the earliest that were written since that position."""
+
+    limit: int = 50
+    after: int | None = None
+    since: float | None = None
+    until: float | None = None
+    outcomes: frozenset[str] = frozenset()
+    route: str | None = None
+    model: str | None = None
+    upstream: str | None = None
+    cause: str | None = None
+
+    def matches(self, record: Record) -> bool:
+        return (
+            (self.since is None or record.time >= self.since)
+            and (self.until is None or record.time < self.until)
+            and (not self.outcomes or (record.outcome or RUNNING) in self.outcomes)
+            and self.route in (None, record.route)
+            and self.model in (None, record.model)
+            and self.upstream in (None, *(attempt.upstream for attempt in record.attempts))
+            and self.cause in (None, *(attempt.cause for attempt in record.attempts))
+        )
+
+
+class Entry(NamedTuple):
+    position: int
+    """Grows with every write, so a record moves to the end whenever it changes."""
+    record: Record
+
+
+class State(StrEnum):
+    RUNNING = "running"
+    SUCCEEDED = "succeeded"
+    REFUSED = "refused"  # a whole response, which is an error
+    BROKEN = "broken"  # it must end with a reset
+    INTERRUPTED = "interrupted"  # running, by a writer that is gone
+
+
+class Response(msgspec.Struct, frozen=True, omit_defaults=True):
+    """The answer to a request with an `Idempotency-Key`, without its body."""
+
+    id: str
+    """Of the request that generates it."""
+    fingerprint: str
+    state: State = State.RUNNING
+    status: int | None = None
+    headers: tuple[tuple[str, str], ...] = ()
+    size: int = 0
+    """How much of the body there is to read."""
+
+    @property
+    def holds_key(self) -> bool:
+        return self.state in (State.RUNNING, State.SUCCEEDED)
+
+
+class Opening(msgspec.Struct, frozen=True):
+    """A breaker that opened."""
+
+    route: str
+    upstream: str
+    model: str
+    seconds: float
+
+
+class Store(ABC):
+    """Every coroutine but `close` may raise `StoreError`."""
+
+    name: str
+    """Where it is, fit for a log."""
+    patience: float
+    """How long a request may wait for one call."""
+
+    def __init__(self) -> None:
+        self.writer = os.urandom(8).hex()
+
+    @abstractmethod
+    async def write(self, batch: Batch) -> None: ...
+
+    @abstractmethod
+    async def records(self, query: Query) -> list[Entry]:
+        """In the order of their positions."""
+
+    @abstractmethod
+    async def record(self, request: str) -> Record | None: ...
+
+    @abstractmethod
+    async def capture(self, request: str) -> bytes | None: ...
+
+    @abstractmethod
+    async def alias(self, clients_id: str) -> tuple[str, str] | None:
+        """The real id, and its upstream's mark."""
+
+    @abstractmethod
+    async def holder(self, key: str) -> Response | None:
+        """The running or successful response that `key` leads to."""
+
+    @abstractmethod
+    async def claim(self, key: str, response: Response, keep: float) -> Response:
+        """Give `key` to `response` unless it has a holder, atomically. Returns whoever holds it now."""
+
+    @abstractmethod
+    async def save(self, key: str, response: Response, start: int, data: bytes, keep: float) -> int:
+        """Store the body's bytes from `start` on, and update `response`. Returns how many are stored now.
+
+        Bytes that are there already are skipped, so a call can be repeated. One that would leave a gap, or
+        that ends before what is stored does, changes nothing.
+        A response that the store lost or never had starts again at zero, and takes `key` if that is free.
+        Once it has succeeded, it is as durable as the store can make it.
+        """
+
+    @abstractmethod
+    async def read(self, request: str, offset: int) -> tuple[Response, bytes] | None:
+        """A response, and the next piece of its body."""
+
+    async def pulse(self, openings: Sequence[Opening]) -> list[Opening]:
+        """Called several times a second. Announces our breakers' openings, and returns others' new ones."""
+        return []
+
+    @abstractmethod
+    async def tidy(self) -> bool:
+        """Remove some of what is too old or too much. Returns whether more is due."""
+
+    @abstractmethod
+    async def close(self) -> None: ...
+
+
+def decode_record(data: bytes | str, writer_lives: bool) -> Record | None:
+    """None for a record that only a later release understands."""
+    try:
+        record = _RECORD.decode(data)
+    except msgspec.DecodeError:
+        return None
+    if record.outcome is None and not writer_lives:
+        record.outcome = Outcome.INTERRUPTED
+    return record
+
+
+def encode_response(response: Response) -> bytes:
+    # A provider's headers need not be UTF-8, and aiohttp keeps such bytes as surrogates.
+    headers = tuple((name, value.encode(errors="replace").decode()) for name, value in response.headers)
+    return msgspec.json.encode(msgspec.structs.replace(response, headers=headers, size=0))
+
+
+def decode_response(data: bytes, size: int, writer_lives: bool) -> Response:
+    try:
+        response = msgspec.json.decode(data, type=Response)
+    except msgspec.DecodeError:
+        raise StoreError("a stored response is damaged") from None
+    orphaned = response.state is State.RUNNING and not writer_lives
+    return msgspec.structs.replace(
+        response, size=size, state=State.INTERRUPTED if orphaned else response.state
+    )
+
+
+def id_bytes(text: str) -> bytes:
+    """An id from a client's JSON can hold a lone surrogate."""
+    return text.encode(errors="surrogatepass")

@@ -1,0 +1,101 @@
+"""One turn's record, told as text."""
+
+from collections.abc import Iterator
+from datetime import datetime
+
+from unbroken.journal.store import RUNNING
+from unbroken.recovery.failures import Cause, Reason
+from unbroken.telemetry.logs import printable
+from unbroken.telemetry.record import Attempt, Record
+
+_REASONS = {
+    Reason.PERMANENT: "the error is permanent",
+    Reason.COMMITTED: "part of the answer had been delivered",
+    Reason.PROVIDER_TOOL: "the provider had started a tool",
+    Reason.SIDE_EFFECTS: "the request may have had side effects",
+    Reason.BREAKER: "the breaker was open",
+    Reason.SHUTDOWN: "the proxy was shutting down",
+    Reason.INTERNAL: "the proxy met a bug",
+}
+
+
+def started_at(record: Record) -> str:
+    return f"{datetime.fromtimestamp(record.time):%Y-%m-%d %H:%M:%S}"
+
+
+def timeline(record: Record) -> str:
+    usage = record.usage
+    tokens = {"in": usage.input_tokens, "out": usage.output_tokens} if usage else {}
+    facts = {
+        "request": record.id,
+        "started": started_at(record),
+        "call": " ".join(filter(None, (record.method, record.route, record.dialect, record.model))),
+        "hold": record.streaming and record.hold,
+        "outcome": record.outcome or RUNNING,
+        "status": record.status,
+        "rejected": record.rejection,
+        "upstream": record.upstream,
+        "replay of": record.replay_of,
+        "sealed": record.sealed,
+        "hold ended": record.hold_lifted and f"at limits.{record.hold_lifted}",
+        "tokens": ", ".join(f"{count} {way}" for way, count in tokens.items() if count is not None),
+        "capture": record.capture and f"sha256:{record.capture}",
+    }
+    lines = [f"{name:<11}{value}" for name, value in facts.items() if value]
+    moments = sorted(_moments(record), key=lambda moment: moment[0])
+    if record.duration or (record.status and not record.attempts):
+        moments.append((record.duration, f"end: {record.outcome or RUNNING}"))
+    lines += ["", *(f"{time:9.3f}s  {text}" for time, text in moments)]
+    return "\n".join(map(printable, lines)).rstrip()
+
+
+def _moments(record: Record) -> Iterator[tuple[float, str]]:
+    """Among equal times, the order here stands."""
+    stages = list(record.stages)
+    for number, attempt in enumerate(record.attempts, 1):
+        notes = " (the breaker's probe)" * attempt.probe + " (continuing the text)" * attempt.continuation
+        yield attempt.start, f"attempt {number} to {attempt.upstream}{notes}"
+        last = number == len(record.attempts)
+        # Each time is rounded on its own, so a sum can overshoot what came after it.
+        limit = record.duration or float("inf") if last else record.attempts[number].start
+        end = min(attempt.start + attempt.age, limit)
+        while stages and stages[0][1] != "backing_off" and (last or stages[0][0] < limit):
+            time, stage = stages.pop(0)
+            yield (min(time, end) if attempt.cause else time), f"  {stage}"
+        if attempt.cause:
+            yield end, f"  {_failure(attempt)}"
+            yield end, f"  {_decision(record, attempt)}"
+        elif record.upstream:
+            yield end, f"  complete: HTTP {attempt.status}, {attempt.bytes} bytes"
+        while stages and stages[0][1] == "backing_off":
+            yield max(stages.pop(0)[0], end), "backing off"
+    for time, stage in stages:
+        yield time, stage.replace("_", " ")
+    if record.reason and not (record.attempts and _given_up_at(record.attempts[-1])):
+        yield record.duration, f"given up: {_because(record.reason)}"
+    if record.detached is not None:
+        yield record.detached, "the client left; the generation went on"
+
+
+def _failure(attempt: Attempt) -> str:
+    status = f"HTTP {attempt.status}" if attempt.cause is Cause.STATUS else attempt.cause
+    what = " ".join(filter(None, (status, attempt.code)))
+    kind = "cut" if attempt.transient else "error"
+    return f"{kind}: {what} in phase {attempt.phase}, after {attempt.age:.3f}s and {attempt.bytes} bytes"
+
+
+def _decision(record: Record, attempt: Attempt) -> str:
+    if attempt.retried:
+        why = (
+            "the failure is transient, and a retry is safe" if attempt.transient else "another try may answer"
+        )
+        return f"re-issued: {why}" + f"; {attempt.discarded} bytes were in vain" * bool(attempt.discarded)
+    return f"not re-issued: {_because(record.reason)}" if record.reason else "not re-issued"
+
+
+def _given_up_at(attempt: Attempt) -> bool:
+    return attempt.cause is not None and not attempt.retried
+
+
+def _because(reason: Reason) -> str:
+    return _REASONS.get(reason) or f"retry.{reason} was used up"

@@ -1,0 +1,65 @@
+"""Copies a generation to the journal while it runs, so that other processes can follow it."""
+
+import asyncio
+from contextlib import suppress
+
+from msgspec.structs import replace
+
+from unbroken.journal.recorder import Journal
+from unbroken.journal.store import PIECE, Response, State, StoreError
+from unbroken.server.resume.generation import Generation
+
+COPY_EVERY = 0.2
+KEEP_RUNNING = 3600.0  # from the last copy
+_KEEP_FAILED = 60.0  # for those who were reading it
+_QUIET_COPIES = 10  # a store that came back empty gets it again within so many
+
+
+class Copier:
+    def __init__(self, journal: Journal, key: str, generation: Generation, keep: float) -> None:
+        self._journal = journal
+        self._key = key
+        self._generation = generation
+        self._keep = keep
+        self._stored = 0
+
+    async def keep_up(self) -> None:
+        copied, quiet = self._generation.so_far(), 0
+        while True:
+            await asyncio.sleep(COPY_EVERY)
+            response, quiet = self._generation.so_far(), quiet + 1
+            if response != copied or quiet >= _QUIET_COPIES:
+                with suppress(StoreError):
+                    await self._copy(response)
+                    copied, quiet = response, 0
+
+    async def conclude(self) -> bool:
+        """Returns whether the journal now has how it ended."""
+        try:
+            await self._copy(self._generation.ended())
+        except StoreError:
+            return False
+        return True
+
+    async def _copy(self, response: Response) -> None:
+        setbacks = 0
+        while True:
+            if not self._generation.resumable:
+                await self._save(replace(response, state=State.BROKEN), self._stored, b"")
+                return
+            start = min(self._stored, response.size)
+            # The last piece is a full one, so that the terminal event and the success are stored as one.
+            last = response.size - start <= PIECE
+            end = response.size if last else min(start + PIECE, response.size - PIECE)
+            described = response if last else replace(response, state=State.RUNNING)
+            await self._save(described, start, self._generation.bytes_between(start, end))
+            if self._stored == end and last:
+                return
+            if (setbacks := setbacks + (self._stored != end)) > 2:
+                raise StoreError("the store keeps losing the response")
+
+    async def _save(self, response: Response, start: int, data: bytes) -> None:
+        keep = {State.RUNNING: KEEP_RUNNING, State.SUCCEEDED: self._keep}.get(response.state, _KEEP_FAILED)
+        self._stored = await self._journal.ask(
+            lambda store: store.save(self._key, response, start, data, keep)
+        )

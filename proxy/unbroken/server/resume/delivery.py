@@ -1,0 +1,131 @@
+"""Sends one client a keyed response, from memory or from the journal, at the client's own pace."""
+
+import asyncio
+from abc import ABC, abstractmethod
+from contextlib import suppress
+
+from msgspec.structs import replace
+from multidict import CIMultiDict
+
+from unbroken.journal.recorder import Journal
+from unbroken.journal.store import Response, State, StoreError
+from unbroken.server.outlet import MOST_BUFFERED, Outlet
+from unbroken.server.rejection import RejectedError
+from unbroken.server.resume.generation import Generation
+from unbroken.server.resume.key import GENERATION, KEY, OFFSET, REPLAYED, Key, refusal
+from unbroken.telemetry.record import Outcome, Record
+
+LOOK_EVERY = 0.1
+OUTAGE_PATIENCE = 60.0
+WRITER_PATIENCE = 5.0  # after an outage, a writer that lives needs a moment to say so
+_SILENCE_PATIENCE = 7200.0
+
+
+class Source(ABC):
+    @abstractmethod
+    async def read(self, offset: int) -> tuple[Response, bytes]: ...
+
+    @abstractmethod
+    async def wait(self) -> None:
+        """Until there may be more."""
+
+
+class Local(Source):
+    """Counts as a reader of the generation until it is closed."""
+
+    def __init__(self, generation: Generation, offset: int, own: bool) -> None:
+        self._generation = generation
+        self._own = own
+        generation.note_reader(self, offset)
+
+    async def read(self, offset: int) -> tuple[Response, bytes]:
+        generation = self._generation
+        generation.note_reader(self, offset)
+        response = generation.so_far()
+        if self._own:
+            response = replace(response, headers=generation.headers)
+        return response, generation.bytes_between(offset, min(response.size, offset + MOST_BUFFERED))
+
+    async def wait(self) -> None:
+        await self._generation.wait()
+
+    def close(self) -> None:
+        self._generation.drop_reader(self)
+
+
+class Stored(Source):
+    """A response that is finished, or that another process is making."""
+
+    def __init__(self, journal: Journal, response: Response) -> None:
+        self._journal = journal
+        self._last = replace(response, state=State.RUNNING, status=None)
+        self._clock = asyncio.get_running_loop().time
+        self._store_heard = self._advanced = self._clock()
+        self._doubted: float | None = None
+
+    async def read(self, offset: int) -> tuple[Response, bytes]:
+        with suppress(StoreError):
+            found = await self._journal.ask(lambda store: store.read(self._last.id, offset))
+            self._store_heard = self._clock()
+            if found and found[0].state is not State.INTERRUPTED:
+                self._doubted = None
+                self._advanced = self._clock() if found[1] else self._advanced
+                if self._clock() < self._advanced + _SILENCE_PATIENCE:
+                    return found
+            self._doubted = self._doubted or self._clock()
+            if self._clock() > self._doubted + WRITER_PATIENCE:
+                return replace(self._last, state=State.INTERRUPTED), b""
+        lost = self._clock() > self._store_heard + OUTAGE_PATIENCE
+        return replace(self._last, state=State.INTERRUPTED if lost else State.RUNNING), b""
+
+    async def wait(self) -> None:
+        await asyncio.sleep(LOOK_EVERY)
+
+
+async def deliver(source: Source, key: Key, outlet: Outlet, record: Record) -> None:
+    position = key.offset
+    while True:
+        response, data = await source.read(position)
+        if outlet.status is None:
+            _open_if_due(response, key, outlet, replayed=record.replay_of is not None)
+        position += len(data)
+        if record.replay_of and response.state is State.SUCCEEDED and position >= response.size:
+            record.outcome = Outcome.REPLAYED  # now, because SDKs hang up at the terminal event
+        if data:
+            if not outlet.send(data):
+                await outlet.drain()
+        elif response.state is State.RUNNING:
+            await source.wait()
+        else:
+            break
+    if record.replay_of:
+        record.outcome = record.outcome or Outcome.FAILED
+    await (outlet.finish() if response.state in (State.SUCCEEDED, State.REFUSED) else outlet.abort())
+
+
+def gone() -> RejectedError:
+    return refusal(
+        410,
+        f"the response that this {KEY} had cannot be resumed: it failed, was interrupted or has expired. "
+        f"Discard what you have of it, and send the request without {OFFSET} and {GENERATION}",
+    )
+
+
+def _open_if_due(response: Response, key: Key, outlet: Outlet, replayed: bool) -> None:
+    if key.resumes and not response.holds_key:
+        raise gone()
+    if response.status is None or response.size < key.offset:
+        if response.state is State.SUCCEEDED:
+            raise refusal(416, f"the {OFFSET} header is beyond the response's {response.size} bytes")
+        if response.state is not State.RUNNING:
+            raise refusal(
+                503, f"this {KEY}'s generation broke off; send the request again", {"Retry-After": "1"}
+            )
+        return
+    headers = CIMultiDict(response.headers)
+    headers[GENERATION] = response.id
+    if replayed:
+        headers[REPLAYED], headers[OFFSET] = "true", str(key.offset)
+    if key.offset and "Content-Length" in headers:
+        headers["Content-Length"] = str(int(headers["Content-Length"]) - key.offset)
+    outlet.open(response.status, headers)

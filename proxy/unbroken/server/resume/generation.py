@@ -1,0 +1,146 @@
+"""A keyed response while this process makes it: an outlet that no client owns, and that any number can read.
+
+Readers see bytes as soon as they are sent, except those by which a client could know that the answer is
+over. Those wait for `release`, which comes once the journal has the whole.
+"""
+
+import asyncio
+from collections.abc import Callable
+
+from unbroken.config import Limits
+from unbroken.journal.store import Response, State
+from unbroken.server.memory import Pool, Share
+from unbroken.server.outlet import MOST_BUFFERED, Outlet
+from unbroken.telemetry.logs import log
+from unbroken.telemetry.record import Outcome, Record
+from unbroken.upstreams.headers import Headers
+
+LONGEST_UNATTENDED = 1800.0
+_NOT_KEPT = ("set-cookie", "date")
+
+
+class Generation(Outlet):
+    def __init__(
+        self, record: Record, fingerprint: str, limits: Limits, pool: Pool, complete: Callable[[], bool]
+    ) -> None:
+        """`complete` says whether a stream's bytes so far would pass for a whole answer."""
+        self.id = record.id
+        self.headers: tuple[tuple[str, str], ...] = ()
+        self.resumable = True
+        """False once it has outgrown its limits: then it only serves the readers that it has."""
+        self.size = 0
+        self.cancel: Callable[[], object] = lambda: None
+        self._record = record
+        self._fingerprint = fingerprint
+        self._limits = limits
+        self._share = Share(pool)
+        self._complete = complete
+        self._data = bytearray()
+        self._kept_headers: tuple[tuple[str, str], ...] = ()
+        self._visible = 0
+        self._head_visible = self._sized = self._whole = self._released = self._needed = False
+        self._positions: dict[object, int] = {}
+        self._news = asyncio.Event()
+        self._unattended: asyncio.Handle | None = None
+
+    def open(self, status: int, headers: Headers) -> None:
+        self.status = self._record.status = status
+        self.headers = tuple(headers.items())
+        self._kept_headers = tuple(pair for pair in self.headers if pair[0].lower() not in _NOT_KEPT)
+        self._sized = "Content-Length" in headers
+        bodiless = status in (204, 304) or headers.get("Content-Length") == "0"
+        self._head_visible = not bodiless and self._record.outcome is None
+        self._wake()
+
+    def send(self, data: bytes) -> bool:
+        self._data += data
+        self.size += len(data)
+        total = self._share.resize(len(self._data))
+        if self.resumable and (self.size > self._limits.hold_size or total > self._limits.holds_size):
+            self._stop_keeping()
+        if not self.resumable:
+            self._visible, self._head_visible = self.size, True
+        elif self._record.outcome is None and not self._complete():
+            self._visible = self.size - self._sized
+        self._wake()
+        return self.resumable or len(self._data) < MOST_BUFFERED
+
+    async def drain(self) -> None:
+        while not self.resumable and self._positions and len(self._data) >= MOST_BUFFERED:
+            await self.wait()
+
+    async def finish(self) -> None:
+        self._whole = True
+
+    async def abort(self) -> None:
+        self._whole = False
+
+    def so_far(self) -> Response:
+        """What readers may see."""
+        if self._released:
+            return self.ended()
+        status, headers = (self.status, self._kept_headers) if self._head_visible else (None, ())
+        return Response(self.id, self._fingerprint, State.RUNNING, status, headers, self._visible)
+
+    def ended(self) -> Response:
+        succeeded = self._record.outcome in (Outcome.OK, Outcome.RECOVERED)
+        if succeeded and 200 <= (self.status or 0) < 300:
+            state = State.SUCCEEDED
+        else:
+            state = State.REFUSED if self._whole else State.BROKEN
+        return Response(self.id, self._fingerprint, state, self.status, self._kept_headers, self.size)
+
+    def bytes_between(self, start: int, end: int) -> bytes:
+        forgotten = self.size - len(self._data)
+        return bytes(self._data[start - forgotten : end - forgotten])
+
+    def release(self) -> None:
+        self._released = self._needed = True
+        self._stop_timer()
+        self._wake()
+
+    def discard(self) -> None:
+        """Nobody new will come, so its memory goes with its last reader."""
+        self._needed = False
+        self._forget_what_was_read()
+
+    def note_reader(self, reader: object, position: int) -> None:
+        self._positions[reader] = position
+        self._stop_timer()
+        self._forget_what_was_read()
+
+    def drop_reader(self, reader: object) -> None:
+        del self._positions[reader]
+        self._forget_what_was_read()
+        if not (self._positions or self._released):
+            patience = LONGEST_UNATTENDED if self.resumable else 0
+            self._unattended = asyncio.get_running_loop().call_later(patience, lambda: self.cancel())
+
+    async def wait(self) -> None:
+        await self._news.wait()
+
+    def _stop_keeping(self) -> None:
+        self.resumable = False
+        log.warning(
+            "request %s outgrew limits.hold_size or limits.holds_size, and cannot be resumed", self.id
+        )
+        if not self._positions:
+            self.cancel()
+
+    def _forget_what_was_read(self) -> None:
+        if self.resumable and (self._needed or not self._released):
+            return
+        unread = max(self.size - min(self._positions.values(), default=self.size), 0)
+        if unread < len(self._data):
+            del self._data[: len(self._data) - unread]
+            self._share.resize(unread)
+            self._wake()
+
+    def _stop_timer(self) -> None:
+        if self._unattended is not None:
+            self._unattended.cancel()
+            self._unattended = None
+
+    def _wake(self) -> None:
+        self._news.set()
+        self._news.clear()

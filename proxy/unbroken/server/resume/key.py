@@ -1,0 +1,82 @@
+"""What an `Idempotency-Key` names, and for whom."""
+
+import re
+from collections.abc import Mapping
+from hashlib import sha256
+
+import msgspec
+
+from unbroken.config import Config
+from unbroken.server.intake import sparing_the_loop
+from unbroken.server.rejection import RejectedError
+from unbroken.telemetry.record import Rejection
+from unbroken.upstreams.headers import KEY_HEADERS, KEY_PARAMETERS, caller_of, split_query
+from unbroken.upstreams.outbound import Call
+
+KEY = "Idempotency-Key"
+OFFSET = "Unbroken-Offset"
+GENERATION = "Unbroken-Generation"
+REPLAYED = "Unbroken-Replayed"
+
+_GATEWAY_CREDENTIAL = re.compile(r"auth|key|token|secret", re.IGNORECASE)
+_NOT_GATEWAYS = {name.lower() for name in (KEY, *KEY_HEADERS)}
+
+
+class Key(msgspec.Struct, frozen=True):
+    name: str
+    """A digest of the key and the credential: all that is ever stored of either."""
+    fingerprint: str
+    """A digest of the request."""
+    offset: int = 0
+    generation: str | None = None
+    """The only generation that the client will take."""
+
+    @property
+    def resumes(self) -> bool:
+        """Whether the client holds part of an answer, which no fresh generation could continue."""
+        return bool(self.offset or self.generation)
+
+
+def refusal(status: int, message: str, headers: dict[str, str] | None = None) -> RejectedError:
+    return RejectedError(Rejection.IDEMPOTENCY_KEY, status, message, headers)
+
+
+async def read_key(sent: Mapping[str, str], call: Call, config: Config) -> Key | None:
+    """`sent` has the headers as they came, ours among them."""
+    if KEY not in sent and OFFSET not in sent:
+        return None
+    key, offset = sent.get(KEY, ""), sent.get(OFFSET, "0")
+    if not re.fullmatch(r"[0-9]{1,15}", offset):
+        raise refusal(400, f"the {OFFSET} header must be a number of bytes, such as 1024")
+    enabled = config.journal.store is not False and config.journal.resume is not None
+    if not (enabled and key and call.method not in ("GET", "HEAD")):
+        if int(offset):
+            lack = f"an {KEY}, and not GET or HEAD" if enabled else "journal.resume, which is off"
+            raise refusal(400, f"the {OFFSET} header needs {lack}")
+        return None
+
+    query = [parameter for name, parameter in split_query(call.query) if name not in KEY_PARAMETERS]
+    body = await sparing_the_loop(len(call.body), lambda: sha256(call.body).hexdigest())
+    return Key(
+        _digest(key, config.access_token or "", *_credentials(call)),
+        _digest(call.method, call.route.name, call.path, *query, body),
+        int(offset),
+        sent.get(GENERATION),
+    )
+
+
+def _credentials(call: Call) -> list[str]:
+    headers = call.headers
+    others = sorted(
+        f"{name.lower()}={value}"
+        for name, value in headers.items()
+        if _GATEWAY_CREDENTIAL.search(name) and name.lower() not in _NOT_GATEWAYS
+    )
+    # Cookies change from one try to the next, so they count only where nothing else names the caller.
+    if not (others or call.route.upstreams[0].api_key or any(name in headers for name in KEY_HEADERS)):
+        others = headers.getall("Cookie", [])
+    return [caller_of(headers, call.query), *others]
+
+
+def _digest(*parts: str) -> str:
+    return sha256("\n".join(parts).encode(errors="surrogatepass")).hexdigest()

@@ -1,0 +1,20 @@
+"""What an operator can watch under /_unbroken/: a page, its data, and live events."""
+
+from collections.abc import Awaitable, Callable, Mapping
+
+from aiohttp import web
+
+from unbroken.server.services import Services
+from unbroken.server.status import page
+from unbroken.server.status.events import Events
+from unbroken.server.status.summary import Summary
+from unbroken.server.turn import Turn
+
+Handler = Callable[[web.BaseRequest], Awaitable[web.StreamResponse]]
+
+
+def status_pages(services: Services, turns: Mapping[str, Turn]) -> dict[str, Handler]:
+    """Starts to observe requests, and returns each page by its path segment."""
+    events, summary = Events(turns), Summary(services, turns)
+    services.observers += [events, summary]
+    return {"": page.handle, "status": summary.handle, "events": events.handle}

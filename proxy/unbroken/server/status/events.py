@@ -1,0 +1,97 @@
+"""/_unbroken/events: live progress, as server-sent events."""
+
+import asyncio
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+
+import msgspec
+from aiohttp import web
+
+from unbroken.server.status.progress import checkpoint, progress
+from unbroken.server.turn import Turn
+from unbroken.telemetry.record import Observer, Record
+
+CHECKPOINT_EVERY = 2.0
+MOST_WATCHERS = 64
+MOST_UNREAD = 4 << 20
+_HEADERS = {"Content-Type": "text/event-stream", "Cache-Control": "no-store", "X-Accel-Buffering": "no"}
+
+
+class _Watcher:
+    def __init__(self, only: str | None, transport: asyncio.Transport) -> None:
+        self.only = only
+        self.unread = bytearray()
+        self.news = asyncio.Event()
+        self._transport = transport
+
+    def tell(self, request: str, event: bytes) -> None:
+        if self.only not in (None, request):
+            return
+        if len(self.unread) > MOST_UNREAD:
+            self._transport.abort()  # skipping events would leave it with a wrong picture
+        else:
+            self.unread += event
+            self.news.set()
+
+
+class Events(Observer):
+    def __init__(self, turns: Mapping[str, Turn]) -> None:
+        self._turns = turns
+        self._watchers: set[_Watcher] = set()
+
+    def advanced(self, record: Record) -> None:
+        if self._watchers:
+            self._announce(record.id, _event("stage", progress(record)))
+
+    def finished(self, record: Record) -> None:
+        if self._watchers:
+            self._announce(record.id, _event("end", record))
+
+    async def handle(self, request: web.BaseRequest) -> web.StreamResponse:
+        if len(self._watchers) >= MOST_WATCHERS or request.transport is None:
+            text = f"unbroken: {MOST_WATCHERS} clients are watching already\n"
+            return web.Response(status=503, text=text, headers={"Retry-After": "5"})
+        response = web.StreamResponse(headers=_HEADERS)
+        if request.method == "HEAD":
+            return response
+        watcher = _Watcher(request.query.get("id"), request.transport)
+        watcher.unread += b": unbroken\n\n"
+        for turn in self._watched(watcher):
+            watcher.unread += _event("stage", progress(turn.record))
+        self._watchers.add(watcher)
+        try:
+            with suppress(ConnectionError):
+                await response.prepare(request)
+                await self._feed(watcher, response)
+        finally:
+            self._watchers.remove(watcher)
+        return response
+
+    async def _feed(self, watcher: _Watcher, response: web.StreamResponse) -> None:
+        clock = asyncio.get_running_loop().time
+        last = clock()
+        while True:
+            watcher.news.clear()
+            if (now := clock()) >= last + CHECKPOINT_EVERY:
+                points = (
+                    _event("checkpoint", checkpoint(turn, last, now)) for turn in self._watched(watcher)
+                )
+                watcher.unread += b"".join(points) or b": idle\n\n"
+                last = now
+            if watcher.unread:
+                data, watcher.unread = watcher.unread, bytearray()
+                await response.write(data)
+            with suppress(TimeoutError):
+                async with asyncio.timeout_at(last + CHECKPOINT_EVERY):
+                    await watcher.news.wait()
+
+    def _watched(self, watcher: _Watcher) -> Iterator[Turn]:
+        return (turn for request, turn in self._turns.items() if watcher.only in (None, request))
+
+    def _announce(self, request: str, event: bytes) -> None:
+        for watcher in self._watchers:
+            watcher.tell(request, event)
+
+
+def _event(name: str, data: msgspec.Struct) -> bytes:
+    return b"event: %b\ndata: %b\n\n" % (name.encode(), msgspec.json.encode(data))
