@@ -36,7 +36,7 @@ spec:
             failureThreshold: 6
           resources:
             requests: {cpu: 50m, memory: 128Mi}
-            limits: {memory: 1536Mi}
+            limits: {memory: 2Gi}
           securityContext:
             readOnlyRootFilesystem: true
             allowPrivilegeEscalation: false

@@ -37,8 +37,8 @@ env: []
 
 resources:
   requests: {cpu: 100m, memory: 128Mi}
-  # Room for limits.requests_size and limits.holds_size, 512 MiB each by default.
-  limits: {memory: 1536Mi}
+  # Room for kept requests, held answers and resumable responses: up to 512 MiB each by default.
+  limits: {memory: 2Gi}
 
 securityContext:
   runAsNonRoot: true

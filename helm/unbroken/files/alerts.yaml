@@ -27,7 +27,7 @@ groups:
       - alert: UnbrokenRetryStorm
         expr: |
           sum by (namespace, job, route) (increase(unbroken_attempts_total[5m]))
-            > 1.5 * sum by (namespace, job, route) (increase(unbroken_requests_total{outcome!="rejected"}[5m]))
+            > 1.5 * sum by (namespace, job, route) (increase(unbroken_requests_total{outcome!~"rejected|replayed"}[5m]))
           and
           sum by (namespace, job, route) (increase(unbroken_attempts_total{result="cut"}[5m])) >= 20
         for: 5m

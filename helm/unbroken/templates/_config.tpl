@@ -17,6 +17,11 @@ gemini: https://generativelanguage.googleapis.com
 {{- if .Values.accessToken -}}
   {{- $_ = set $config "access_token_file" "access-token" -}}
 {{- end -}}
+{{- $journal := $config.journal | default dict -}}
+{{- if and .Values.redis.enabled (kindIs "map" $journal) -}}
+  {{- /* The journal should prune itself before Redis has to evict. */ -}}
+  {{- $_ = set $config "journal" (merge $journal (dict "size" (printf "%dMiB" (div .Values.redis.maxMemoryMiB 2)))) -}}
+{{- end -}}
 {{- if eq .Values.mode "gateway" -}}
   {{- $hosts := list (include "unbroken.name" .) -}}
   {{- range list .Release.Namespace "svc" .Values.clusterDomain -}}

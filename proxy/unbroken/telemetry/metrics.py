@@ -22,6 +22,7 @@ from unbroken.upstreams.health import Health
 
 SECONDS = (0.1, 0.25, 0.5, 1, 2.5, 5, 10, 20, 45, 90, 180, 360, 900)
 BREAKER_STATES = {"closed": 0, "half-open": 1, "open": 2}
+_OUTCOMES = tuple(outcome for outcome in Outcome if outcome is not Outcome.INTERRUPTED)
 _RESULTS = ("answered", "cut", "error", "abandoned")
 
 
@@ -68,7 +69,7 @@ class Metrics(Observer):
         for result in ("applied", "refused"):
             self.reloads.labels(result)
         for route in config.routes.values():
-            for outcome in Outcome:
+            for outcome in _OUTCOMES:
                 self._requests.labels(route.label, outcome)
             for reason in Reason:
                 self._refusals.labels(route.label, reason)
