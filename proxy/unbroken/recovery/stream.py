@@ -87,10 +87,10 @@ class Stream:
     def end(self, cut: Failure) -> bytes:
         """The bytes have stopped. Afterwards `failure` is None if the answer was complete all the same."""
         leaving: list[Event] = []
-        if not self.over:
-            # Clients discard an unterminated event, so one that decides the outcome gets its terminator.
-            whole = self.reader.complete
-            event = self.reader.last_event(terminate=not whole)
+        if not self.over or (self.reader.complete and not self._refusal):
+            # Clients discard an unterminated event, so it gets its terminator unless all is well without.
+            as_intended = self.reader.complete and cut.cause is Cause.EARLY_END
+            event = self.reader.last_event(terminate=not as_intended)
             if event and (event.labels & (ERROR | PROVIDER_TOOL) or self.reader.complete):
                 leaving += self._take(event)
         if self.reader.complete and not self._refusal:
