@@ -5,6 +5,7 @@ from abc import ABC, abstractmethod
 
 from unbroken.recovery.failures import Cause, Failure, Phase
 from unbroken.recovery.timers import Situation, Watchdog
+from unbroken.server.memory import Share
 from unbroken.server.outlet import Outlet
 from unbroken.telemetry.record import Attempt
 from unbroken.upstreams.answer import Answer
@@ -31,13 +32,16 @@ class Relay(ABC):
 class Run:
     """An attempt while it runs."""
 
-    def __init__(self, record: Attempt, watchdog: Watchdog, outlet: Outlet, relay: Relay) -> None:
+    def __init__(
+        self, record: Attempt, watchdog: Watchdog, outlet: Outlet, backlog: Share, relay: Relay
+    ) -> None:
         self.record = record
         self.watchdog = watchdog
         self.relay = relay
         self.answer: Answer | None = None
         self.stall: Cause | None = None
         self._outlet = outlet
+        self._backlog = backlog
         self._loop = asyncio.get_running_loop()
         self.started = self._loop.time()
         self._timer: asyncio.Handle | None = None
@@ -60,7 +64,12 @@ class Run:
         self._timer = self._loop.call_later(wait + 0.001, self.watch, scope)
 
     def send(self, data: bytes) -> None:
-        if not self._outlet.send(data) and self._draining is None and self.answer is not None:
+        if self._outlet.send(data):
+            return
+        self._backlog.resize(
+            self._backlog.size + len(data)
+        )  # a released hold is ours until the client reads it
+        if self._draining is None and self.answer is not None:
             self.answer.pause()
             self._draining = self._loop.create_task(self._resume_when_drained(self.answer))
 
@@ -77,5 +86,6 @@ class Run:
         paused_at = self._loop.time()
         await self._outlet.drain()
         self.watchdog.excuse(self._loop.time() - paused_at)
+        self._backlog.resize(0)
         self._draining = None
         answer.resume()

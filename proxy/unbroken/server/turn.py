@@ -46,6 +46,7 @@ class Turn:
         self._clock = services.loop.time
         self._started = self._clock()
         self._held = Share(services.held)
+        self._backlog = Share(services.held)
         self._scope: asyncio.Timeout | None = None
         self._fresh = call.facts.side_effects  # a pooled connection's failure would not prove anything
         upstreams = call.route.upstreams
@@ -69,6 +70,7 @@ class Turn:
             raise
         finally:
             self._held.resize(0)
+            self._backlog.resize(0)
             if self._relay:
                 self._relay.close()
                 self.record.sealed = self._relay.stream.sealed
@@ -154,7 +156,7 @@ class Turn:
         attempt.continuation = prefill is not None
         self.record.attempts.append(attempt)
         watchdog = Watchdog(upstream.timeouts, self._plan.links[index].stalls, now)
-        self.run = Run(attempt, watchdog, self._outlet, self._relay or Unanswered())
+        self.run = Run(attempt, watchdog, self._outlet, self._backlog, self._relay or Unanswered())
         if self._relay:
             self._relay.begin(self.run, self._call.route.mark(index), prefill)
         self._enter(Stage.WAITING)
