@@ -17,7 +17,6 @@ from unbroken.upstreams.client import Client, HandshakeRefusedError, UpstreamErr
 from unbroken.upstreams.outbound import Call
 
 Socket = web.WebSocketResponse | aiohttp.ClientWebSocketResponse
-_NO_STATUS, _ABNORMAL = 1005, 1006
 
 
 def wants_websocket(request: web.BaseRequest) -> bool:
@@ -59,25 +58,36 @@ async def relay_websocket(
     )
     downstream.headers.update(outlet.own_headers)
     record.status, record.upstream, record.outcome = 101, call.route.upstreams[0].name, Outcome.OK
-    pumps = []
     try:
         await downstream.prepare(request)
-        pumps = [
-            asyncio.create_task(_pump(a, b)) for a, b in ((downstream, upstream), (upstream, downstream))
-        ]
-        done, _ = await asyncio.wait(pumps, return_when=asyncio.FIRST_COMPLETED)
-        if not all(pump.result() for pump in done) and request.transport:
-            record.outcome = Outcome.FAILED if pumps[1] in done else Outcome.CLIENT_LEFT
-            request.transport.abort()  # a close frame would make a cut look orderly
+        if not await _relay(downstream, upstream):
+            record.outcome = Outcome.FAILED
+            if request.transport:
+                request.transport.abort()  # a close frame would make a cut look orderly
     finally:
-        for pump in pumps:
-            pump.cancel()
         await upstream.close(code=aiohttp.WSCloseCode.GOING_AWAY)
     return None
 
 
-async def _pump(source: Socket, target: Socket) -> bool:
-    """Returns whether it ended with a close frame."""
+async def _relay(one: Socket, other: Socket) -> bool:
+    """Returns whether it ended with a close frame, which both sides then get."""
+    pumps = {asyncio.create_task(_pump(*pair)): pair for pair in ((one, other), (other, one))}
+    try:
+        [first, *_], _ = await asyncio.wait(pumps, return_when=asyncio.FIRST_COMPLETED)
+    finally:
+        for pump in pumps:
+            pump.cancel()
+    await asyncio.wait(pumps)
+    last = first.result()
+    if last is None or last.type is not WSMsgType.CLOSE:
+        return False
+    for socket in reversed(pumps[first]):
+        await socket.close(code=last.data or aiohttp.WSCloseCode.OK, message=(last.extra or "").encode())
+    return True
+
+
+async def _pump(source: Socket, target: Socket) -> aiohttp.WSMessage | None:
+    """Returns the message that ended it."""
     with suppress(ConnectionError):
         while True:
             message = await source.receive()
@@ -85,11 +95,6 @@ async def _pump(source: Socket, target: Socket) -> bool:
                 await target.send_str(message.data)
             elif message.type in (WSMsgType.BINARY, WSMsgType.PING, WSMsgType.PONG):
                 await target.send_frame(bytes(message.data), message.type)
-            elif message.type is WSMsgType.CLOSE:
-                code = message.data if message.data not in (0, _NO_STATUS, _ABNORMAL) else 1000
-                await source.close(code=code)
-                await target.close(code=code, message=(message.extra or "").encode())
-                return True
             else:
-                return message.type is WSMsgType.CLOSING
-    return False
+                return message
+    return None
