@@ -56,13 +56,18 @@ def load_or_exit(path: Path | None, overrides: Overrides) -> Config:
         raise click.ClickException(str(error)) from None
 
 
-def run_loop(main: Coroutine[Any, Any, T]) -> T:
-    """Run on uvloop where it exists, with as many file descriptors as we may have."""
+def allow_many_files() -> None:
+    """Each stream takes two file descriptors, and the usual soft limit is 1,024 or less."""
     with suppress(ImportError, ValueError, OSError):
         import resource
 
         _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-        resource.setrlimit(resource.RLIMIT_NOFILE, (hard if hard > 0 else 1 << 16, hard))
+        resource.setrlimit(resource.RLIMIT_NOFILE, (hard if 0 < hard < 1 << 31 else 10240, hard))
+
+
+def run_loop(main: Coroutine[Any, Any, T]) -> T:
+    """Run on uvloop where it exists."""
+    allow_many_files()
     try:
         import uvloop
     except ImportError:

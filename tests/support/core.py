@@ -1,0 +1,30 @@
+"""Drives the recovery core directly, with no sockets and no clock."""
+
+from itertools import pairwise
+
+from unbroken.dialects import StreamSpec
+from unbroken.dialects.base import Facts
+from unbroken.recovery.events import TOOL
+from unbroken.recovery.failures import Cause, Failure
+from unbroken.recovery.policy import Seal
+
+
+def new_stream(api, hold=TOOL, seal=Seal.BLOCK, max_event=1 << 25, **facts):
+    return StreamSpec(api, Facts(streaming=True, model="scripted", **facts), hold, seal, max_event).build()
+
+
+def chunked(data, random):
+    """`data` in pieces of random sizes, from single bytes up."""
+    count = min(len(data), random.choice([1, 3, 30, 300]))
+    edges = sorted({0, len(data), *random.sample(range(len(data)), count)})
+    return [data[start:end] for start, end in pairwise(edges)]
+
+
+def attempt(stream, chunks, cause=Cause.EARLY_END, **how):
+    """Play one attempt, and return what the client gets from it."""
+    stream.begin(**how)
+    out = []
+    for chunk in [chunks] if isinstance(chunks, bytes) else chunks:
+        if not stream.over:
+            out.append(stream.feed(chunk))
+    return b"".join(out) + stream.end(Failure(cause))

@@ -1,0 +1,203 @@
+import json
+
+import pytest
+
+from tests.support.programs import free_port
+from tests.support.rig import ANSWER, CALL, MAIN_APIS, again
+from unbroken.faults.provider import Act, Fault
+from unbroken.faults.scripts import APIS
+
+DOWN = Act(status=503, body=b'{"error":{"message":"first is down"}}')
+TOO_LONG = Act(status=400, body=b'{"error":{"message":"prompt is too long"}}')
+KEYS = {"Authorization": "Bearer one", "x-api-key": "two", "Cookie": "a=three", "X-Gateway-Token": "four"}
+
+
+@pytest.mark.parametrize("api", APIS)
+async def test_a_stall_in_thinking_moves_on_mid_stream_under_the_fallbacks_model(start, api):
+    rig = await start(
+        Act(ANSWER, Fault("stall", "thinking")),
+        fallbacks=[[Act(again(ANSWER))]],
+        upstreams=[{"timeouts": {"idle": "200ms"}}, {"model": "local:7b", "name": "local"}],
+    )
+    result = await rig.ask(api)
+    assert (result.says(ANSWER), result.heard.fragments, rig.requests) == (True, ["Let me think"], [1, 1])
+    [received] = rig.providers[1].received
+    assert received.target == APIS[api].path.replace("scripted", "local%3A7b")
+    assert received.json == APIS[api].request | (
+        {"model": "local:7b"} if "model" in APIS[api].request else {}
+    )
+    assert (await rig.record()).upstream == "local"
+
+
+async def test_a_long_chain_is_walked_to_its_end_within_the_attempts(start):
+    rig = await start(DOWN, fallbacks=[[DOWN], [f"http://127.0.0.1:{free_port()}"], [Act(ANSWER)]])
+    assert (await rig.ask()).says(ANSWER)
+    assert len((await rig.record()).attempts) == 5
+
+
+async def test_a_retry_after_that_does_not_fit_moves_on(start):
+    rig = await start(Act(status=429, headers={"Retry-After": "600"}), fallbacks=[[Act(ANSWER)]])
+    assert ((await rig.ask()).says(ANSWER), rig.requests) == (True, [1, 1])
+
+
+async def test_context_length_falls_back_only_when_asked(start):
+    rig = await start(TOO_LONG, fallbacks=[[Act(ANSWER)]])
+    assert ((await rig.ask()).body, rig.requests) == (TOO_LONG.body, [1, 0])
+
+
+@pytest.mark.parametrize("first", [DOWN, TOO_LONG])
+async def test_a_fallbacks_permanent_error_never_hides_the_first(start, first):
+    rig = await start(first, fallbacks=[[Act(status=401)]], fallback_on="context_length")
+    result = await rig.ask()
+    assert (result.status, result.body, rig.requests[1]) == (first.status, first.body, 1)
+
+
+async def test_the_first_upstream_is_tried_again_after_a_useless_fallback(start):
+    rig = await start(DOWN, DOWN, Act(ANSWER), fallbacks=[[Act(status=404)]])
+    assert ((await rig.ask()).says(ANSWER), rig.requests) == (True, [3, 1])
+
+
+async def test_a_policy_refusal_by_a_fallback_goes_no_further(start):
+    refusal = Act(status=400, body=b'{"error":{"code":"content_filter"}}')
+    rig = await start(DOWN, fallbacks=[[refusal], [Act(ANSWER)]])
+    assert ((await rig.ask()).body, rig.requests) == (DOWN.body, [2, 1, 0])
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"previous_response_id": "resp_0"},
+        {"input": [{"type": "item_reference", "id": "msg_0"}]},
+        {"input": [{"id": "msg_0"}]},
+        {"input": [{"type": "reasoning", "id": "rs_0", "summary": []}]},
+        {"conversation": "conv_0"},
+    ],
+)
+async def test_a_request_that_needs_stored_state_does_not_move(start, fields):
+    rig = await start(DOWN, fallbacks=[[Act(ANSWER)]])
+    assert ((await rig.ask("responses", **fields)).status, rig.requests) == (503, [5, 0])
+
+
+async def test_what_a_fallback_stored_is_asked_of_that_fallback(start):
+    rig = await start(DOWN, DOWN, Act(ANSWER), fallbacks=[[Act(again(ANSWER))]])
+    await rig.ask("responses")
+    await rig.ask("responses", previous_response_id="resp_2")
+    await rig.ask("responses", input=[{"type": "item_reference", "id": "msg_2"}])
+    await rig.send("GET", "/v1/responses/resp_2")
+    assert rig.requests == [2, 4]
+
+
+async def test_credentials_stay_with_the_first_origin(start):
+    upstreams = [{}, {}, {"forward_credentials": True}, {"api_key": "own", "headers": {"X-Title": "agent"}}]
+    rig = await start(DOWN, fallbacks=[[DOWN], [DOWN], [Act(ANSWER)]], upstreams=upstreams)
+    await rig.send(
+        "POST",
+        APIS["gemini"].path + "&key=five",
+        json=APIS["gemini"].request,
+        headers=KEYS | {"X-Trace": "t"},
+    )
+    first, stranger, trusted, keyed = (provider.received[0] for provider in rig.providers)
+    for received in (first, trusted):
+        assert all(received.headers[name] == value for name, value in KEYS.items())
+        assert received.target.endswith("?alt=sse&key=five")
+    for received in (stranger, keyed):
+        assert not any(name in received.headers for name in KEYS)
+        assert (received.target, received.headers["X-Trace"]) == (APIS["gemini"].path, "t")
+    assert (keyed.headers["x-goog-api-key"], keyed.headers["X-Title"]) == ("own", "agent")
+
+
+@pytest.mark.parametrize(
+    ("path", "header", "value"),
+    [
+        ("/v1/messages", "x-api-key", "own"),
+        ("/v1/responses", "Authorization", "Bearer own"),
+        ("/openai/deployments/d/chat/completions?api-version=1", "api-key", "own"),
+        (
+            "/v1/projects/p/locations/l/publishers/anthropic/models/m:rawPredict",
+            "Authorization",
+            "Bearer own",
+        ),
+        (
+            "/v1/projects/p/locations/l/publishers/anthropic/models/m:streamRawPredict",
+            "Authorization",
+            "Bearer own",
+        ),
+    ],
+)
+async def test_an_upstreams_own_key_replaces_the_clients(start, path, header, value):
+    rig = await start(Act(), upstreams=[{"api_key": "own"}])
+    await rig.send("POST", path, json={}, headers={"Authorization": "Bearer theirs", "x-api-key": "theirs"})
+    headers = rig.provider.received[0].headers
+    assert (headers[header], "theirs" in str(headers)) == (value, False)
+
+
+def history(api, signature):
+    """A turn with a signed thought and a tool call, as a client sends it back."""
+    call = {"name": "lookup", "args": {}}
+    return {
+        "anthropic": {
+            "messages": [
+                {
+                    "role": "assistant",
+                    "content": [
+                        {"type": "thinking", "thinking": "t", "signature": signature},
+                        {"type": "tool_use"},
+                    ],
+                }
+            ]
+        },
+        "responses": {
+            "store": False,
+            "input": [
+                {"type": "reasoning", "id": "rs_1", "encrypted_content": signature},
+                {"type": "function_call", "id": "fc_1"},
+            ],
+        },
+        "gemini": {
+            "contents": [{"role": "model", "parts": [{"functionCall": call, "thoughtSignature": signature}]}]
+        },
+        "bedrock-converse": {
+            "messages": [
+                {
+                    "role": "assistant",
+                    "content": [
+                        {"reasoningContent": {"reasoningText": {"text": "t", "signature": signature}}},
+                        {"toolUse": {}},
+                    ],
+                }
+            ]
+        },
+    }[api]
+
+
+@pytest.mark.parametrize("api", ["anthropic", "responses", "gemini", "bedrock-converse"])
+async def test_signed_thinking_goes_back_only_to_the_upstream_that_made_it(start, api):
+    rig = await start(DOWN, fallbacks=[[Act(again(CALL))]], breaker=False)
+    marked = (await rig.ask(api)).heard.signature
+    theirs = again(CALL).signature
+
+    await rig.ask(api, **history(api, marked))
+    first, fallback = (provider.received[-1] for provider in rig.providers)
+    assert fallback.json == APIS[api].request | history(api, theirs)
+    assert not any(trace in first.body.decode() for trace in (theirs, "unbroken", '"rs_1"', '"fc_1"'))
+    assert any(
+        call in first.body.decode()
+        for call in ("tool_use", "function_call", "skip_thought_signature_validator", "toolUse")
+    )
+
+    await rig.ask(api, **history(api, CALL.signature))
+    first, fallback = (provider.received[-1] for provider in rig.providers)
+    assert first.json == APIS[api].request | history(api, CALL.signature)
+    assert CALL.signature not in fallback.body.decode()
+
+
+@pytest.mark.parametrize("api", [api for api in MAIN_APIS if api != "chat"])
+async def test_a_fallbacks_whole_answer_is_marked_too(start, api):
+    rig = await start(DOWN, fallbacks=[[Act(CALL)]])
+    path = APIS[api].path.replace("streamGenerateContent?alt=sse", "generateContent")
+    result = await rig.send("POST", path, json=APIS[api].request | {"stream": False})
+    mark = rig.proxy.config.routes["test"].mark(1)
+    assert json.loads(result.body.decode().replace(mark + CALL.signature, CALL.signature)) == APIS[
+        api
+    ].unstreamed(CALL)
+    assert mark.encode() in result.body

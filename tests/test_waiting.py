@@ -1,0 +1,123 @@
+"""Timers and keep-alives, with their times scaled down."""
+
+import asyncio
+
+import pytest
+
+from tests.support.rig import ANSWER, CALL, MAIN_APIS, TEXT_THEN_CALL, again, collect, stream_of
+from unbroken.faults.provider import Act, Fault
+from unbroken.faults.scripts import APIS, Piece
+from unbroken.recovery import plan, timers
+
+
+@pytest.fixture(autouse=True)
+def hurry(monkeypatch):
+    monkeypatch.setattr(timers, "KEEPALIVE_EVERY", 0.05)
+    monkeypatch.setattr(timers, "EARLY_HEADERS_AFTER", 0.2)
+
+
+@pytest.mark.parametrize("api", APIS)
+async def test_a_client_that_waits_for_a_hold_gets_keepalives(start, api):
+    rig = await start(Act(CALL, Fault("reset", "tool"), pace=0.03), Act(again(CALL), pace=0.03), hold="all")
+    result = await rig.ask(api)
+    assert result.says(CALL)
+    assert result.body.endswith(stream_of(api, again(CALL)))
+    assert len(result.body) > len(stream_of(api, again(CALL)))
+    assert "Unbroken-Upstream" not in result.headers
+    assert b"\nid:" not in result.body
+
+
+async def test_no_keepalive_comes_before_a_2xx_so_a_slow_error_keeps_its_status(start):
+    async def slow(request):
+        await asyncio.sleep(0.5)
+        return await (await start(Act(status=400))).provider.handle(request)
+
+    assert (await (await start(slow)).ask()).status == 400
+
+
+async def test_a_call_that_is_not_streamed_never_gets_one(start):
+    rig = await start(Act(status=503, headers={"retry-after-ms": "400"}), Act(ANSWER))
+    assert (await rig.ask(stream=False)).body.startswith(b'{"id"')
+
+
+async def test_white_space_that_keeps_a_slow_call_alive_reaches_the_client(start):
+    pieces = [Piece("text", b" ")] * 10
+    rig = await start(Act(pieces=pieces, fault=Fault("stall", 10), pace=0.03))
+    async with rig.open(stream=False) as response:
+        assert (await asyncio.wait_for(response.content.readany(), 5)).isspace()
+
+
+async def test_once_no_retry_is_possible_a_silent_provider_is_not_hidden(start):
+    rig = await start(Act(ANSWER, Fault("stall", "text")), timeouts={"silence": "600ms"})
+    result = await rig.ask("anthropic")
+    assert (result.loud, b"ping" in result.body) == (True, False)
+
+
+async def test_a_held_tool_call_after_text_is_mirrored_as_keepalives(start):
+    result = await (await start(Act(TEXT_THEN_CALL, pace=0.04))).ask("anthropic")
+    assert result.says(TEXT_THEN_CALL)
+    assert b"ping" in result.body
+
+
+@pytest.mark.parametrize("api", MAIN_APIS)
+async def test_pings_without_output_are_noticed(start, api):
+    rig = await start(Act(fault=Fault("pings", "headers")), Act(ANSWER), timeouts={"progress": "400ms"})
+    assert (await rig.ask(api)).says(ANSWER)
+    assert (await rig.record()).attempts[0].cause == "progress"
+
+
+async def test_each_stall_doubles_the_limit_and_the_stalled_attempt_is_closed_first(start):
+    closed_before = []
+    rig = await start(Act(), timeouts={"silence": "100ms"}, retry={"attempts": 3, "backoff": "50ms"})
+
+    def stall(received):
+        closed_before.append(all(earlier.ended.is_set() for earlier in rig.provider.received[:-1]))
+        return Act(fault=Fault("stall", "request"))
+
+    rig.provider.script = stall
+    assert "cause: silence" in (await rig.ask()).heard.error
+    ages = [attempt.age for attempt in (await rig.record()).attempts]
+    assert all(age >= least for age, least in zip(ages, (0.1, 0.2, 0.8), strict=True))
+    assert closed_before == [True] * 3
+
+
+async def test_the_idle_timer_spares_a_slow_tool_call(start):
+    pieces = APIS["anthropic"].pieces(CALL)
+    first_tool = next(i for i, piece in enumerate(pieces) if piece.part == "tool")
+    joined = [
+        Piece("text", b"".join(p.data for p in part))
+        for part in (pieces[: first_tool + 2], pieces[first_tool + 2 :])
+    ]
+    rig = await start(Act(pieces=joined, pace=0.4), timeouts={"idle": "100ms"})
+    assert ((await rig.ask("anthropic")).says(CALL), rig.requests) == (True, [1])
+
+
+async def test_a_hold_ends_at_its_time_limit_and_the_stream_carries_on_live(start):
+    rig = await start(Act(ANSWER, Fault("stall", "text")), hold="all", top={"limits": {"hold_time": "300ms"}})
+    async with rig.open("anthropic") as response:
+        await asyncio.wait_for(response.content.readuntil(b"text_delta"), 5)
+    assert (await rig.record()).hold_lifted == "hold_time"
+
+
+async def test_responses_created_leaves_alone_and_a_later_retry_is_spliced_into_it(start, monkeypatch):
+    monkeypatch.setattr(timers, "OPEN_ENVELOPE_AFTER", 0.15)
+    rig = await start(
+        Act(ANSWER, Fault("stall", "text")), Act(again(ANSWER)), hold="all", timeouts={"idle": "600ms"}
+    )
+    result = await rig.ask("responses")
+    types = [event["type"] for event in result.heard.events]
+    assert result.says(ANSWER)
+    assert (result.heard.ids, result.heard.fragments, types.count("response.created")) == (["resp_1"], [], 1)
+    assert types[:3] == ["response.created", "response.in_progress", "response.in_progress"]
+    assert result.body.startswith(b":")
+
+
+@pytest.mark.parametrize("api", MAIN_APIS)
+async def test_a_lone_request_with_a_long_wait_rides_out_an_outage(start, api):
+    outage = [Act(status=503)] * 25
+    retry = {"wait": plan.PATIENT_WAIT + 1, "backoff": "10ms", "max_backoff": "30ms"}
+    rig = await start(*outage, Act(ANSWER), retry=retry)
+    async with rig.open(api) as response:
+        assert rig.requests < [26]  # the headers left with a keep-alive, during the outage
+        assert (await collect(api, response)).says(ANSWER)
+    assert sum(not attempt.probe for attempt in (await rig.record()).attempts) == 5
