@@ -174,8 +174,7 @@ def decode_record(data: bytes | str, writer_lives: bool) -> Record | None:
 
 
 def encode_response(response: Response) -> bytes:
-    # A provider's headers need not be UTF-8, and aiohttp keeps such bytes as surrogates.
-    headers = tuple((name, value.encode(errors="replace").decode()) for name, value in response.headers)
+    headers = tuple((_plain(name), _plain(value)) for name, value in response.headers)
     return msgspec.json.encode(msgspec.structs.replace(response, headers=headers, size=0))
 
 
@@ -193,3 +192,8 @@ def decode_response(data: bytes, size: int, writer_lives: bool) -> Response:
 def id_bytes(text: str) -> bytes:
     """An id from a client's JSON can hold a lone surrogate."""
     return text.encode(errors="surrogatepass")
+
+
+def _plain(text: str) -> str:
+    """msgspec takes neither aiohttp's subclass of `str`, nor its surrogates for bytes that are not UTF-8."""
+    return text.encode(errors="replace").decode()
