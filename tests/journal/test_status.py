@@ -3,10 +3,12 @@
 import json
 
 import pytest
+from msgspec.structs import replace
 from playwright.async_api import async_playwright, expect
 
 from tests.support.programs import program
 from tests.support.rig import ANSWER, CALL, again
+from unbroken.config import Address
 from unbroken.faults.provider import Act, Fault
 from unbroken.journal.advice import advise
 from unbroken.recovery.failures import Cause, Reason
@@ -49,7 +51,8 @@ async def test_checkpoints_tell_progress_from_activity(start, how, alive):
 
 @pytest.mark.parametrize("page", ["", "status", "events"])
 async def test_off_loopback_the_pages_need_the_token(start, page):
-    rig = await start(Act(ANSWER), top={"listen": "0.0.0.0:0", "access_token": TOKEN})
+    rig = await start(Act(ANSWER), top={"access_token": TOKEN})
+    rig.proxy.configure(replace(rig.proxy.config, listen=Address("0.0.0.0")))  # the socket stays on loopback
     for headers, status in (({}, 401), ({"Unbroken-Token": "wrong"}, 401), ({"Unbroken-Token": TOKEN}, 200)):
         async with rig.session.get(f"{rig.server.url}/_unbroken/{page}", headers=headers) as response:
             assert response.status == status

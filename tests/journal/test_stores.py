@@ -180,3 +180,12 @@ async def test_the_oldest_goes_when_the_size_is_reached(connect):
     assert (turns[-1], "0-0" in turns, blobs[0], bool(blobs[-1])) == ("29-99", False, None, True)
     assert 200 * len(turns) + 50_000 * sum(map(bool, blobs)) < 1_000_000
     assert await store.alias("a") == ("b", "")
+
+
+async def test_a_file_shrinks_to_its_size(tmp_path):
+    path = tmp_path / "journal.db"
+    store = open_store(JournalSettings(path, size=1_000_000))
+    await store.write(batch(*(turn(f"ub_{n}", model="m" * 128) for n in range(10_000))))
+    await tidy(store)
+    await store.close()
+    assert 500_000 < path.stat().st_size <= 1_000_000

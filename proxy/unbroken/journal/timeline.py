@@ -6,7 +6,7 @@ from datetime import datetime
 from unbroken.journal.store import RUNNING
 from unbroken.recovery.failures import Cause, Reason
 from unbroken.telemetry.logs import printable
-from unbroken.telemetry.record import Attempt, Record
+from unbroken.telemetry.record import Attempt, Record, Stage
 
 _REASONS = {
     Reason.PERMANENT: "the error is permanent",
@@ -51,15 +51,17 @@ def timeline(record: Record) -> str:
 
 def _moments(record: Record) -> Iterator[tuple[float, str]]:
     """Among equal times, the order here stands."""
-    stages = list(record.stages)
+    stages, end = list(record.stages), 0.0
     for number, attempt in enumerate(record.attempts, 1):
+        while stages and stages[0][1] is Stage.BACKING_OFF:
+            yield min(max(stages.pop(0)[0], end), attempt.start), "backing off"
         notes = " (the breaker's probe)" * attempt.probe + " (continuing the text)" * attempt.continuation
         yield attempt.start, f"attempt {number} to {attempt.upstream}{notes}"
         last = number == len(record.attempts)
         # Each time is rounded on its own, so a sum can overshoot what came after it.
         limit = record.duration or float("inf") if last else record.attempts[number].start
         end = min(attempt.start + attempt.age, limit)
-        while stages and stages[0][1] != "backing_off" and (last or stages[0][0] < limit):
+        while stages and stages[0][1] is not Stage.BACKING_OFF and (last or stages[0][0] < limit):
             time, stage = stages.pop(0)
             yield (min(time, end) if attempt.cause else time), f"  {stage}"
         if attempt.cause:
@@ -67,10 +69,8 @@ def _moments(record: Record) -> Iterator[tuple[float, str]]:
             yield end, f"  {_decision(record, attempt)}"
         elif record.upstream:
             yield end, f"  complete: HTTP {attempt.status}, {attempt.bytes} bytes"
-        while stages and stages[0][1] == "backing_off":
-            yield max(stages.pop(0)[0], end), "backing off"
     for time, stage in stages:
-        yield time, stage.replace("_", " ")
+        yield max(time, end), stage.replace("_", " ")
     if record.reason and not (record.attempts and _given_up_at(record.attempts[-1])):
         yield record.duration, f"given up: {_because(record.reason)}"
     if record.detached is not None:
