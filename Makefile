@@ -1,6 +1,6 @@
 PYTHON ?= python3
 
-.PHONY: run demo test lint lock
+.PHONY: run demo test lint benchmark soak lock
 
 run: .venv/ready
 	@.venv/bin/unbroken serve $(ARGS)
@@ -16,6 +16,12 @@ lint: .venv-dev/ready
 	.venv-dev/bin/ruff format --check .
 	.venv-dev/bin/mypy
 
+benchmark: .venv/ready .venv-dev/ready .cache/peers/ready
+	.venv-dev/bin/python -m benchmarks.compare $(ARGS)
+
+soak: .venv/ready .venv-dev/ready
+	.venv-dev/bin/python -m benchmarks.soak $(ARGS)
+
 # Needs uv.
 COMPILE = uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate pyproject.toml
 lock:
@@ -29,4 +35,9 @@ lock:
 	$(PYTHON) -m venv $(@D)
 	$(@D)/bin/pip install --quiet -r $(filter locks/%,$^)
 	$(@D)/bin/pip install --quiet --no-deps -e .
+	@touch $@
+
+.cache/peers/ready: benchmarks/peers.txt
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/pip install --quiet -r $<
 	@touch $@

@@ -1,5 +1,6 @@
 """Prometheus metrics. Labels come from the configuration and from fixed sets, never from a client."""
 
+import asyncio
 from collections.abc import Callable, Iterator
 
 from prometheus_client import (
@@ -53,6 +54,7 @@ class Metrics(Observer):
         self._first_output = self._histogram("first_output", "Time to the model's first output.")
         self._recovery = self._histogram("recovery", "Time that a recovered request lost.")
         self._duration = self._histogram("request_duration", "Time to a request's end.")
+        self.gauge("tasks", "Tasks on the event loop.", lambda: len(asyncio.all_tasks()))
         health.on_open.append(lambda target, _: self._opened.labels(target.route, target.upstream).inc())
 
     def counter(self, name: str, description: str, *labels: str) -> Counter:
