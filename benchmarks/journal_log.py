@@ -4,13 +4,14 @@ python benchmarks/journal_log.py [REQUESTS]
 """
 
 import asyncio
+import os
 import random
-import statistics
 import subprocess
 import sys
 import tempfile
 import time
 from pathlib import Path
+from statistics import median
 
 import msgspec
 
@@ -59,9 +60,10 @@ async def fill(path, count):
 
 
 def seconds(*words):
-    started = time.perf_counter()
+    """By the clock, and of the processor: the two differ on a busy machine."""
+    started, before = time.perf_counter(), sum(os.times()[2:4])
     subprocess.run([sys.executable, "-m", "unbroken", *words], check=True, capture_output=True)
-    return time.perf_counter() - started
+    return time.perf_counter() - started, sum(os.times()[2:4]) - before
 
 
 def main(count):
@@ -78,8 +80,12 @@ def main(count):
         asyncio.run(fill(path, count))
         print(f"{count:,} requests take {path.stat().st_size / 1e6:.0f} MB. Of {RUNS} runs:")
         for command in commands:
-            times = [seconds(*command.split(), "--journal", path) for _ in range(RUNS)]
-            print(f"median {statistics.median(times):.2f} s, worst {max(times):.2f} s: unbroken {command}")
+            clock, cpu = zip(
+                *(seconds(*command.split(), "--journal", path) for _ in range(RUNS)), strict=True
+            )
+            print(
+                f"median {median(clock):.2f} s, worst {max(clock):.2f} s, CPU {median(cpu):.2f} s: {command}"
+            )
 
 
 if __name__ == "__main__":

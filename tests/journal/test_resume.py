@@ -4,6 +4,8 @@ import asyncio
 import json
 
 import pytest
+from aiohttp import web
+from anthropic import AsyncAnthropic
 
 from tests.journal.support import KEYED, Pausing, drop_after, eventually, route_to
 from tests.support.rig import ANSWER, again, collect, stream_of, until
@@ -202,3 +204,21 @@ async def test_a_response_id_alias_reaches_another_replica(start, place):
     await other.ask("responses", previous_response_id=clients_id)
     real_id = APIS["responses"].unstreamed(again(ANSWER))["id"]
     assert other.provider.received[0].json["previous_response_id"] == real_id != clients_id
+
+
+async def test_an_sdks_own_retry_after_its_timeout_gets_the_first_generation(start):
+    cue, message = asyncio.Event(), APIS["anthropic"].unstreamed(ANSWER)
+
+    async def slow(request):
+        await cue.wait()
+        return web.json_response(message)
+
+    rig = await start(slow)
+    async with AsyncAnthropic(base_url=rig.url, api_key="fake-key", timeout=0.5, max_retries=20) as client:
+        request = {key: value for key, value in APIS["anthropic"].request.items() if key != "stream"}
+        asking = asyncio.create_task(client.messages.create(**request, extra_headers=KEYED))
+        await until(lambda: any(turn.record.detached for turn in rig.proxy.turns.values()), 60)
+        cue.set()
+        assert (await asking).content[-1].text == ANSWER.text
+    await rig.proxy.idle.wait()
+    assert sum(len(record.attempts) for record in rig.records) == 1

@@ -32,7 +32,7 @@ class Journal(Observer):
     def __init__(self, store: Store | None, metrics: Metrics) -> None:
         self.store = store
         self.trouble: str | None = None
-        """What last went wrong, until a write succeeds."""
+        """What last went wrong, until the store works again."""
         self.on_opening: Callable[[Opening], None] = lambda opening: None
         self._errors = metrics.counter("journal_errors", "Journal operations that failed.")
         self._dropped = metrics.counter("journal_dropped", "Entries lost while the journal was behind.")
@@ -122,6 +122,8 @@ class Journal(Observer):
                 with suppress(StoreError):
                     if await self._call(lambda store: store.tidy(), _BACKGROUND_PATIENCE):
                         tidy_at = 0.0
+                    if not self._records:
+                        self._note_health()
             with suppress(TimeoutError):
                 async with asyncio.timeout(WRITE_EVERY):
                     await self._urgent.wait()
@@ -153,6 +155,9 @@ class Journal(Observer):
             raise
         for request in batch.captures:
             self._captured -= len(self._captures.pop(request))
+        self._note_health()
+
+    def _note_health(self) -> None:
         if self._warned:
             log.info("the journal works again")
         self.trouble, self._warned = None, False
