@@ -24,6 +24,7 @@ from unbroken.recovery.plan import Exposure
 from unbroken.recovery.policy import Seal
 from unbroken.recovery.roles import BrokenStreamError, Envelope, Prefill, Reader
 
+_DELTAS = (THINKING | DELTA, TEXT | DELTA)
 _PHASES = (
     (PROVIDER_TOOL, Phase.PROVIDER_TOOL),
     (TOOL, Phase.TOOL),
@@ -60,7 +61,7 @@ class Stream:
         self._prefill = prefill
         self._splice_due = bool(self._delivered & ~KEEPALIVE)
         self._refusal: list[Event] = []
-        self._last_output = 0
+        self._last_output = self._flowing = 0
         self.seen = 0
         """Every label that this attempt has produced."""
         self.latest = 0
@@ -72,17 +73,25 @@ class Stream:
         """Set when no further byte can change how the attempt ends."""
 
     def feed(self, data: bytes) -> bytes:
-        leaving: list[Event] = []
+        out = []
         try:
             for event in self.reader.read(data):
-                leaving += self._take(event)
+                if event.labels == self._flowing and len(event.raw) <= self._max_event:
+                    # A delta of this kind has just left, so the rule would say the same again.
+                    self.advances += 1
+                    self._deltas += 1
+                    out.append(self.envelope.send(event))
+                    continue
+                leaving = self._take(event)
+                self._flowing = event.labels if leaving and event.labels in _DELTAS else 0
+                out.append(self._deliver(leaving))
                 if self.over:
                     break
         except BrokenStreamError as broken:
             self._stop(Failure(broken.cause))
         if self.reader.pending_bytes() > self._max_event:
             self._stop(Failure(Cause.OVERSIZE, Verdict.PERMANENT))
-        return self._deliver(leaving) if leaving else b""
+        return b"".join(out)
 
     def end(self, cut: Failure) -> bytes:
         """The bytes have stopped. Afterwards `failure` is None if the answer was complete all the same."""

@@ -15,6 +15,8 @@ from aiohttp.http import HttpProcessingError
 from unbroken.recovery.failures import Cause
 from unbroken.upstreams.headers import end_to_end
 
+_MAY_PAUSE_PARSER = 1 << 13  # after that many bytes or chunks at once, aiohttp may have held some back
+
 
 class Answer(asyncio.Protocol):
     def __init__(self, response: aiohttp.ClientResponse) -> None:
@@ -25,7 +27,7 @@ class Answer(asyncio.Protocol):
         self._transport = response.connection.transport if response.connection else None
         self._parser = cast(asyncio.Protocol, self._transport.get_protocol() if self._transport else None)
         self._consume: Callable[[bytes], None] = lambda data: None
-        self._reset = False
+        self._reset = self._between_chunks = False
         self._bug: Exception | None = None
 
     @property
@@ -37,7 +39,8 @@ class Answer(asyncio.Protocol):
         self._consume = consume
         if self._transport is not None:
             self._transport.set_protocol(self)
-        self._hand_over()
+        if early := self._parsed():
+            consume(early)
         if self._content.exception() is None:
             with suppress(aiohttp.ClientError, HttpProcessingError, OSError):
                 await self._content.wait_eof()
@@ -61,13 +64,25 @@ class Answer(asyncio.Protocol):
             self._transport.resume_reading()
 
     def data_received(self, data: bytes) -> None:
-        self._parser.data_received(data)
-        self._hand_over()
+        # Most reads are one whole HTTP chunk. That would leave the parser as it was, so it need not see it.
+        body = data[data.find(b"\n") + 1 : -2]
+        one_chunk = body and data == b"%x\r\n%b\r\n" % (len(body), body)
+        if not (one_chunk and self._between_chunks):
+            self._parser.data_received(data)
+            parsed = self._parsed()
+            self._between_chunks = bool(one_chunk) and parsed == body
+            body = parsed
+        if body:
+            try:
+                self._consume(body)
+            except Exception as bug:  # the event loop would log it and report a cut
+                self._bug = bug
+                self.stop()
 
-    def _hand_over(self) -> None:
+    def _parsed(self) -> bytes:
         content = self._content
         if content.exception() is not None:
-            return
+            return b""
         data = content.read_nowait()
         if len(data) > _MAY_PAUSE_PARSER:
             while content.exception() is None and (more := content.read_nowait()):
@@ -75,12 +90,7 @@ class Answer(asyncio.Protocol):
         if content.is_eof() and self._transport is not None:
             self._transport.set_protocol(self._parser)  # the connection is back in the pool
             self._transport = None
-        if data:
-            try:
-                self._consume(data)
-            except Exception as bug:  # the event loop would log it and report a cut
-                self._bug = bug
-                self.stop()
+        return data
 
     def eof_received(self) -> bool | None:
         return self._parser.eof_received()
@@ -94,6 +104,3 @@ class Answer(asyncio.Protocol):
 
     def resume_writing(self) -> None:
         self._parser.resume_writing()
-
-
-_MAY_PAUSE_PARSER = 1 << 13  # after that many bytes or chunks at once, aiohttp may have held some back
