@@ -82,9 +82,14 @@ async def test_request_size_after_decompression(capped, coding, compress):
 
 
 async def test_json_depth(capped):
-    assert (await capped.post(nested(256))).says(ANSWER)
-    for depth in (257, 10_000_000):
-        assert refused(await capped.post(nested(depth)), 400, "json_depth")
+    assert (await capped.post(nested(800))).says(ANSWER)
+    assert refused(await capped.post(nested(10_000_000)), 400, "json_depth")
+
+
+async def test_a_json_depth_that_is_set_applies_exactly(start):
+    rig = await start(Act(), top={"limits": {"json_depth": 20}})
+    assert (await rig.send("POST", PATH, data=nested(20))).status == 200
+    assert refused(await rig.send("POST", PATH, data=nested(21)), 400, "json_depth")
 
 
 async def test_event_size(capped):
@@ -202,7 +207,7 @@ async def test_a_large_request_is_read_off_the_event_loop(start, monkeypatch):
         return measure(limit, body)
 
     monkeypatch.setattr(intake, "nested_deeper_than", wait_then_measure)
-    rig = await start(Act(ANSWER))
+    rig = await start(Act(ANSWER), top={"limits": {"json_depth": 100}})
     large = asyncio.create_task(
         rig.send(
             "POST",

@@ -152,7 +152,9 @@ async def test_seal_message_sends_the_fragment_as_a_message_of_its_own(start, ap
 
 
 @pytest.mark.parametrize("api", ["anthropic", "responses"])
-@pytest.mark.parametrize("agent", ["claude-cli/2.1.358", "codex_exec/0.177", "opencode/1.19"])
+@pytest.mark.parametrize(
+    "agent", ["claude-cli/2.1.358", "codex_exec/0.177", "codex-tui/0.177", "opencode/1.19"]
+)
 async def test_agents_that_discard_an_open_fragment_get_one(start, api, agent):
     acts = Act(ANSWER, Fault("reset", "thinking")), Act(again(ANSWER))
     result = await (await start(*acts)).ask(api, {"User-Agent": agent})

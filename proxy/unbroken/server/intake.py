@@ -28,7 +28,8 @@ from unbroken.upstreams.outbound import Call
 T = TypeVar("T")
 
 LARGE = 1 << 19
-DISCARD_OPEN_FRAGMENTS = ("claude-cli/", "codex_", "opencode/")
+DEPTH_THAT_ALWAYS_PARSES = 800
+DISCARD_OPEN_FRAGMENTS = ("claude-cli/", "codex_", "codex-tui/", "opencode/")
 """Agents that drop an unclosed fragment, so that their saved conversations never depend on the proxy."""
 _STORED_RESPONSE = re.compile(r"(?<=/responses/)[^/]+")
 _SLOWEST_UPLOAD = 1024  # bytes a second, on average, once `client_timeout` has passed
@@ -123,11 +124,18 @@ async def _decoded(call: Call, limits: Limits, share: Share) -> bytes:
     return plain
 
 
-def _inspect(call: Call, path: str, body: bytes, limits: Limits) -> None:
-    if nested_deeper_than(limits.json_depth, body):
-        message = f"the request's JSON is nested more than {limits.json_depth} deep (limits.json_depth)"
+def _parse(body: bytes, most_depth: int | None) -> Document | None:
+    """Measuring depth costs ten times what parsing does, so by default the parser sets the limit."""
+    document = None if most_depth else Document.parse(body)
+    depth = most_depth or DEPTH_THAT_ALWAYS_PARSES
+    if document is None and nested_deeper_than(depth, body):
+        message = f"the request's JSON is nested more than {depth} deep (limits.json_depth)"
         raise RejectedError(Rejection.JSON_DEPTH, 400, message)
-    endpoint, document = find_endpoint(path, call.query, body), Document.parse(body)
+    return Document.parse(body) if most_depth else document
+
+
+def _inspect(call: Call, path: str, body: bytes, limits: Limits) -> None:
+    endpoint, document = find_endpoint(path, call.query, body), _parse(body, limits.json_depth)
     if endpoint is None or document is None:
         return
     dialect = endpoint.dialect
