@@ -3,7 +3,7 @@ import json
 import pytest
 
 from tests.support.programs import free_port
-from tests.support.rig import ANSWER, CALL, MAIN_APIS, again
+from tests.support.rig import ANSWER, CALL, again
 from unbroken.faults.provider import Act, Fault
 from unbroken.faults.scripts import APIS
 
@@ -78,9 +78,10 @@ async def test_a_request_that_needs_stored_state_does_not_move(start, fields):
     assert ((await rig.ask("responses", **fields)).status, rig.requests) == (503, [5, 0])
 
 
-async def test_what_a_fallback_stored_is_asked_of_that_fallback(start):
+@pytest.mark.parametrize("stream", [True, False])
+async def test_what_a_fallback_stored_is_asked_of_that_fallback(start, stream):
     rig = await start(DOWN, DOWN, Act(ANSWER), fallbacks=[[Act(again(ANSWER))]])
-    await rig.ask("responses")
+    await rig.ask("responses", stream=stream)
     await rig.ask("responses", previous_response_id="resp_2")
     await rig.ask("responses", input=[{"type": "item_reference", "id": "msg_2"}])
     await rig.send("GET", "/v1/responses/resp_2")
@@ -191,10 +192,10 @@ async def test_signed_thinking_goes_back_only_to_the_upstream_that_made_it(start
     assert CALL.signature not in fallback.body.decode()
 
 
-@pytest.mark.parametrize("api", [api for api in MAIN_APIS if api != "chat"])
+@pytest.mark.parametrize("api", ["anthropic", "responses", "gemini", "bedrock-converse"])
 async def test_a_fallbacks_whole_answer_is_marked_too(start, api):
     rig = await start(DOWN, fallbacks=[[Act(CALL)]])
-    path = APIS[api].path.replace("streamGenerateContent?alt=sse", "generateContent")
+    path = APIS[api].path.replace("streamGenerateContent?alt=sse", "generateContent").removesuffix("-stream")
     result = await rig.send("POST", path, json=APIS[api].request | {"stream": False})
     mark = rig.proxy.config.routes["test"].mark(1)
     assert json.loads(result.body.decode().replace(mark + CALL.signature, CALL.signature)) == APIS[

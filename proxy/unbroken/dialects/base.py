@@ -64,6 +64,10 @@ class Dialect(ABC):
     def scrub(self, request: Document, mark: str) -> None:
         """Remove sealed fragments, and signed thinking that the upstream with `mark` did not make."""
 
+    def sign_whole(self, answer: Json, mark: str) -> list[str]:
+        """Put `mark` on the signatures in an answer that is not streamed. Returns the ids in it."""
+        return []
+
     def continuation(self, request: Document, prefill: Prefill, style: PrefillStyle) -> bool:
         """Turn a continuable request into one for the rest of `prefill`, if its messages allow that."""
         return False

@@ -231,6 +231,14 @@ class Converse(_Bedrock):
             "input", lambda tokens: tokens.within("converse", lambda inner: self.scrub(inner, mark))
         )
 
+    def sign_whole(self, answer: Json, mark: str) -> list[str]:
+        for block in objects(dig(answer, "output", "message", "content")):
+            for reasoning in objects([block.get("reasoningContent")]):
+                [holder, *_] = objects([reasoning.get("reasoningText"), reasoning])
+                field = "redactedContent" if holder is reasoning else "signature"
+                holder[field] = mark + text_of(holder.get(field))
+        return []
+
 
 def _usable(block: Json, mark: str) -> Json | None:
     reasoning = block.get("reasoningContent")

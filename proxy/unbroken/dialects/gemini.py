@@ -201,6 +201,10 @@ class Gemini(Dialect):
         request.rewrite("contents", lambda contents: _scrub(contents, mark))
         request.within("generateContentRequest", lambda inner: self.scrub(inner, mark))
 
+    def sign_whole(self, answer: Json, mark: str) -> list[str]:
+        GeminiReader(self.wire, mark, 1).sign(answer)  # it has the shape of a chunk
+        return []
+
 
 def _error_body(problem: Problem) -> Json:
     otherwise = "UNAVAILABLE" if problem.status >= 500 else "INVALID_ARGUMENT"

@@ -89,7 +89,7 @@ class Injector:
                 cut = await self._relay(answer, response, victim[1] if victim else None)
             if cut and victim:
                 self.cuts += 1
-                self._report(f"cut a {victim[0]} stream in {self.cut} ({self.how})")
+                self._report(f"{victim[0]}: cut a stream in {self.cut} ({self.how})")
                 await BREAKS[self.how](request, response, APIS.get(victim[0], APIS["chat"]))
         except aiohttp.ClientError as error:
             if not response.prepared:

@@ -12,6 +12,7 @@ from unbroken.recovery.failures import Cause, Failure, Phase, Reason, Verdict
 from unbroken.recovery.plan import CLOCK_STEP, Exposure, Link, Plan
 from unbroken.recovery.roles import Prefill
 from unbroken.recovery.timers import Watchdog
+from unbroken.server.aliases import Alias
 from unbroken.server.attempt import Run
 from unbroken.server.ending import Ending, Setback
 from unbroken.server.intake import sparing_the_loop
@@ -87,6 +88,7 @@ class Turn:
                 while await self._wait_for_upstream():
                     run, failure = await self._attempt()
                     if failure is None:
+                        self._sign_whole_answer(run)
                         return None
                     if reason := self._decide(run, failure):
                         return reason
@@ -192,6 +194,13 @@ class Turn:
             self._relay.accept(answer)
         else:
             run.relay = WholeRelay(self._call, run, answer, self._outlet, self._limits, self._held)
+
+    def _sign_whole_answer(self, run: Run) -> None:
+        mark = self._call.route.mark(self._plan.current)
+        if mark and isinstance(run.relay, WholeRelay):
+            ids = run.relay.sign(mark)
+            for stored_id in ids if self._call.facts.stored else ():
+                self._services.aliases.remember(stored_id, Alias(stored_id, mark))
 
     def _decide(self, run: Run, failure: Failure) -> Reason | None:
         attempt, plan, relay = run.record, self._plan, self._relay

@@ -4,7 +4,7 @@ import asyncio
 import time
 
 from unbroken.config import Limits
-from unbroken.dialects.jsontext import Document
+from unbroken.dialects.jsontext import Document, dumps, loads
 from unbroken.recovery import timers
 from unbroken.recovery.failures import Cause, Failure, Phase, Verdict
 from unbroken.recovery.timers import Situation
@@ -96,6 +96,22 @@ class WholeRelay(Relay):
 
     def situation(self) -> Situation:
         return Situation(streaming=False, decided=self._is_error)
+
+    def sign(self, mark: str) -> list[str]:
+        """Mark a fallback's signatures, as in a stream. Returns the ids that it may have stored."""
+        dialect, plain = self._call.dialect, self._plain()
+        try:
+            answer, original = loads(plain or b""), loads(plain or b"")
+        except ValueError:
+            return []
+        if dialect is None or not isinstance(answer, dict):
+            return []
+        ids = dialect.sign_whole(answer, mark)
+        if answer != original:
+            self.body = dumps(answer)
+            self.headers.popall("Content-Encoding", None)
+            self.headers["Content-Length"] = str(len(self.body))
+        return ids
 
     @property
     def phase(self) -> Phase:

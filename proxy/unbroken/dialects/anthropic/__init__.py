@@ -47,6 +47,12 @@ class Anthropic(Dialect):
         request.rewrite("messages", lambda messages: _scrub(messages, mark))
         request.rewrite("requests", lambda batch: [_scrub_batch_entry(entry, mark) for entry in batch])
 
+    def sign_whole(self, answer: Json, mark: str) -> list[str]:
+        for block in objects(answer.get("content")):
+            if field := _SIGNED_FIELD.get(text_of(block.get("type"))):
+                block[field] = mark + text_of(block.get(field))
+        return []
+
     def continuation(self, request: Document, prefill: Prefill, style: PrefillStyle) -> bool:
         if [message.get("role") for message in request.last("messages", 1)] != ["user"]:
             return False

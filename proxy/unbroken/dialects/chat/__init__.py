@@ -3,7 +3,7 @@
 from unbroken.dialects.base import Dialect, Facts, PrefillStyle, count_of, spend_tokens, text_of
 from unbroken.dialects.chat.envelope import ChatEnvelope, error_body
 from unbroken.dialects.chat.history import scrub
-from unbroken.dialects.chat.reader import ChatReader
+from unbroken.dialects.chat.reader import ChatReader, sign_choices
 from unbroken.dialects.jsontext import Document, Json, dig
 from unbroken.dialects.wires.sse import Sse
 from unbroken.recovery.failures import Problem
@@ -41,6 +41,10 @@ class Chat(Dialect):
 
     def scrub(self, request: Document, mark: str) -> None:
         request.rewrite("messages", lambda messages: scrub(messages, mark))
+
+    def sign_whole(self, answer: Json, mark: str) -> list[str]:
+        sign_choices(answer, "message", mark)
+        return []
 
     def continuation(self, request: Document, prefill: Prefill, style: PrefillStyle) -> bool:
         if [message.get("role") for message in request.last("messages", 1)] in ([], ["assistant"]):

@@ -134,14 +134,17 @@ class ChatReader(JsonReader[Body]):
         return CLOSING
 
     def sign(self, payload: Json) -> list[Json]:
-        for choice in objects(payload.get("choices")):
-            calls = objects(dig(choice, "delta", "tool_calls"))
-            holders = [dig(call, "extra_content", "google") for call in calls]
-            for holder in objects(holders) + objects(dig(choice, "delta", "reasoning_details")):
-                for field in ("signature", "data", "thought_signature"):
-                    if text_of(holder.get(field)):
-                        holder[field] = self.mark + holder[field]
+        sign_choices(payload, "delta", self.mark)
         return [payload]
+
+
+def sign_choices(payload: Json, key: str, mark: str) -> None:
+    for choice in objects(payload.get("choices")):
+        holders = [dig(call, "extra_content", "google") for call in objects(dig(choice, key, "tool_calls"))]
+        for holder in objects(holders) + objects(dig(choice, key, "reasoning_details")):
+            for field in ("signature", "data", "thought_signature"):
+                if text_of(holder.get(field)):
+                    holder[field] = mark + holder[field]
 
 
 def _parts(parts: list[Json]) -> int:

@@ -2,10 +2,10 @@
 
 from unbroken.dialects.base import Dialect, Facts, text_of
 from unbroken.dialects.chat.envelope import error_body
-from unbroken.dialects.jsontext import Document, Json, dig, without
+from unbroken.dialects.jsontext import Document, Json, dig, objects, without
 from unbroken.dialects.markers import SEALED, TOMBSTONE, signature_for
 from unbroken.dialects.responses.envelope import ResponseEnvelope
-from unbroken.dialects.responses.reader import ResponseReader
+from unbroken.dialects.responses.reader import ResponseReader, sign_items
 from unbroken.dialects.wires.sse import NamedSse
 from unbroken.recovery.failures import Problem
 from unbroken.recovery.roles import Envelope, Reader
@@ -41,6 +41,11 @@ class Responses(Dialect):
         for key in ("input", "items"):
             request.rewrite(key, lambda items: _own_reasoning(_without_fragments(items), mark))
 
+    def sign_whole(self, answer: Json, mark: str) -> list[str]:
+        items = objects(answer.get("output"))
+        sign_items(items, mark)
+        return [stored_id for thing in (answer, *items) if (stored_id := text_of(thing.get("id")))]
+
 
 def _acts_outside(tool: Json) -> bool:
     reused = text_of(tool.get("container")) or dig(tool, "environment", "container_id")
@@ -56,10 +61,9 @@ def _answers_a_program(request: Document) -> bool:
 
 def _stored_item(request: Document, stored: bool) -> str | None:
     """The id of the latest item that the client names without sending."""
-    needles = (b'"item_reference"', b'"reasoning"') if stored else (b'"item_reference"',)
-    for item in reversed(_without_fragments(request.select("input", *needles))):
-        bare_reasoning = item.get("type") == "reasoning" and not item.get("encrypted_content")
-        if item.get("type") == "item_reference" or (bare_reasoning and not item.get("content")):
+    for item in reversed(_without_fragments(request.select("input", b'"id"'))):
+        bare_reasoning = stored and item.get("type") == "reasoning" and not item.get("encrypted_content")
+        if (bare_reasoning or item.get("type") in ("item_reference", None)) and not item.get("content"):
             return text_of(item.get("id")) or None
     return None
 

@@ -143,7 +143,11 @@ class ResponseReader(JsonReader[Body]):
         return label if label in (TOOL, PROVIDER_TOOL) else UNKNOWN
 
     def sign(self, payload: Json) -> list[Json]:
-        for item in objects([payload.get("item")]) + objects(dig(payload, "response", "output")):
-            if item.get("type") == "reasoning":
-                item["encrypted_content"] = self.mark + text_of(item.get("encrypted_content"))
+        sign_items(objects([payload.get("item")]) + objects(dig(payload, "response", "output")), self.mark)
         return [payload]
+
+
+def sign_items(items: list[Json], mark: str) -> None:
+    for item in items:
+        if item.get("type") == "reasoning":
+            item["encrypted_content"] = mark + text_of(item.get("encrypted_content"))

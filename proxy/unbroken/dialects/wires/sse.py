@@ -37,7 +37,9 @@ class SseFramer(Framer):
         self.buffer.clear()
         if terminate and raw.strip():
             raw += b"\n" if raw.endswith(b"\n") else b"\n\n"
-        return _parse(raw) if raw else None
+        frame = _parse(raw)
+        # An event that was cut before its data is not a keep-alive: clients fail on it.
+        return frame if frame[1] or raw.isspace() else None
 
 
 def _parse(raw: bytes) -> Frame:
