@@ -1,6 +1,6 @@
 PYTHON ?= python3
 
-.PHONY: run demo test lint benchmark soak lock
+.PHONY: run demo test lint compat benchmark soak lock
 
 run: .venv/ready
 	@.venv/bin/unbroken serve $(ARGS)
@@ -15,6 +15,10 @@ lint: .venv-dev/ready
 	.venv-dev/bin/ruff check .
 	.venv-dev/bin/ruff format --check .
 	.venv-dev/bin/mypy
+
+compat: .venv-dev/ready
+	.ci/install-agents
+	.venv-dev/bin/python -m compat $(ARGS)
 
 benchmark: .venv/ready .venv-dev/ready .cache/peers/ready
 	.venv-dev/bin/python -m benchmarks.compare $(ARGS)
