@@ -10,6 +10,7 @@ from collections import defaultdict
 from unbroken.faults.scripts import APIS, Reply
 
 TOKEN = b" tok"
+PAUSE = 0.002
 _CODE = 'def handler(event):\n    return {"status": 200, "items": [item["id"] for item in event.rows]}\n'
 _PROSE = "The tests pass now, but the handler still assumes that every row has an id, so I will check that. "
 
@@ -142,6 +143,6 @@ async def first_event(port, request, seconds=3.0):
     while len(times) < 9 or (len(times) < 1000 and time.monotonic() < deadline):
         await client.ask(request)
         times.append(client.first_token)
-        await asyncio.sleep(0.002)  # lets the last request's bookkeeping finish
+        await asyncio.sleep(PAUSE)  # lets the last request's bookkeeping finish
     close([client])
     return statistics.median(times[2:])

@@ -6,8 +6,9 @@ import struct
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from contextlib import suppress
+from http.client import responses
 
-from aiohttp import web
+from aiohttp import HttpVersion11, web
 from multidict import CIMultiDict
 
 from unbroken.dialects import CHAT
@@ -58,8 +59,28 @@ class Outlet(ABC):
         )
 
 
+class _AlreadyWritten(web.StreamResponse):
+    """What the handler returns, so that aiohttp adds nothing and only looks after the connection."""
+
+    reusable = False
+
+    async def prepare(self, request: web.BaseRequest) -> None:
+        return None
+
+    async def write_eof(self, data: bytes = b"") -> None:
+        return None
+
+    @property
+    def keep_alive(self) -> bool:
+        return self.reusable
+
+
 class ClientOutlet(Outlet):
-    """A client's connection. The body is written straight to the transport, so that sending needs no task."""
+    """A client's connection.
+
+    aiohttp's own writer must be awaited, which a read callback cannot do, and it adds headers of its own. So
+    the response is written straight to the transport, with its headers in the same write as its first bytes.
+    """
 
     def __init__(self, request: web.BaseRequest, record: Record, patience: float) -> None:
         assert request.transport is not None
@@ -67,37 +88,43 @@ class ClientOutlet(Outlet):
         self._transport = request.transport
         self._record = record
         self._patience = patience
-        self._opening: asyncio.Task[None] | None = None
-        self._early: list[bytes] | None = []  # sent before the headers have left
-        self._chunked = False
+        self._head = b""  # until it has left
+        self._has_body = self._chunked = False
+        self._written = _AlreadyWritten()
+        self.reusable = request.keep_alive
+        """Whether the connection may carry another request."""
         self.own_headers = {"Unbroken-Request-Id": record.id}
-        self.response = web.StreamResponse()
+        self.response: web.StreamResponse = self._written
 
     def open(self, status: int, headers: Headers) -> None:
         self.status = self._record.status = status
-        self.response = web.StreamResponse(status=status, headers=headers)
-        self.response.headers.update(self.own_headers)
-        self._opening = asyncio.create_task(self._send_headers())
+        headers = headers.copy()
+        headers.update(self.own_headers)
+        self._has_body = self._request.method != "HEAD" and status not in (204, 304)
+        if self._request.version < HttpVersion11 or not self._request.keep_alive:
+            headers["Connection"] = "close"
+        if self._has_body and "Content-Length" not in headers and self._request.version >= HttpVersion11:
+            self._chunked, headers["Transfer-Encoding"] = True, "chunked"
+        self.reusable &= "Connection" not in headers
+        fields = [f"{name}: {value}" for name, value in headers.items()]
+        if any("\n" in field or "\r" in field for field in fields):
+            raise ValueError("a line break in a header")
+        lines = [f"HTTP/1.1 {status} {responses.get(status, '')}", *fields, "", ""]
+        self._head = "\r\n".join(lines).encode(errors="surrogateescape")
+        asyncio.get_running_loop().call_soon(self._write, b"")  # in case no bytes follow at once
 
     def send(self, data: bytes) -> bool:
         transport = self._transport
-        if self._early is not None:
-            self._early.append(data)
-            return len(data) < MOST_BUFFERED
         if transport.is_closing():
             return True  # the handler is about to be cancelled
-        if not self._chunked:
-            transport.write(data)
-        elif len(data) < _ONE_WRITE:
-            transport.write(b"%x\r\n%b\r\n" % (len(data), data))
+        if not self._chunked or self._head or not 0 < len(data) < _ONE_WRITE:
+            self._write(data)
         else:
-            transport.writelines((b"%x\r\n" % len(data), data, b"\r\n"))
+            transport.write(b"%x\r\n%b\r\n" % (len(data), data))
         return transport.get_write_buffer_size() < MOST_BUFFERED
 
     async def drain(self) -> None:
         """A client that reads nothing for `limits.client_timeout` is dropped."""
-        if self._opening is not None:
-            await asyncio.shield(self._opening)
         while not self._transport.is_closing() and (unsent := self._transport.get_write_buffer_size()):
             try:
                 async with asyncio.timeout(self._patience):
@@ -107,31 +134,35 @@ class ClientOutlet(Outlet):
             except TimeoutError:
                 if self._transport.get_write_buffer_size() >= unsent:
                     self._record.rejection = Rejection.CLIENT_TIMEOUT
-                    self._reset()
+                    self.reset()
         return None
 
     async def finish(self) -> None:
-        await self.drain()  # aiohttp ends the body when the handler returns
+        self._write(b"", last=b"0\r\n\r\n" if self._chunked else b"")
+        self._written.reusable = self.reusable
+        await self.drain()
 
     async def abort(self) -> None:
         try:
+            self._write(b"")
             await self.drain()
             await asyncio.sleep(_READ_BEFORE_RESET)
         finally:
-            self._reset()
+            self.reset()
 
-    async def _send_headers(self) -> None:
-        with suppress(ConnectionError):
-            await self.response.prepare(self._request)
-        self._chunked = "Transfer-Encoding" in self.response.headers
-        early, self._early = self._early, None
-        if early and self._request.method != "HEAD":
-            self.send(b"".join(early))
-
-    def _reset(self) -> None:
+    def reset(self) -> None:
         if self._transport.is_closing():
             return
         with suppress(OSError):
             linger = struct.pack("ii", 1, 0)
             self._transport.get_extra_info("socket").setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, linger)
         self._transport.abort()
+
+    def _write(self, data: bytes, last: bytes = b"") -> None:
+        """Large data is not copied to frame it."""
+        body = [data] if data and self._has_body else []
+        if body and self._chunked:
+            body = [b"%x\r\n" % len(data), data, b"\r\n"]
+        pieces, self._head = [piece for piece in (self._head, *body, last) if piece], b""
+        if pieces and not self._transport.is_closing():
+            self._transport.writelines(pieces)

@@ -13,6 +13,8 @@ from unbroken.config import Config
 from unbroken.config.routes import OWN_PATHS
 from unbroken.dialects import find_endpoint
 from unbroken.journal import open_store
+from unbroken.recovery.explain import explain
+from unbroken.recovery.failures import Phase, Reason
 from unbroken.recovery.policy import hold_name
 from unbroken.server import guard, intake
 from unbroken.server.memory import Share
@@ -28,6 +30,7 @@ from unbroken.server.streaming import StreamRelay
 from unbroken.server.taping import Taping
 from unbroken.server.turn import Turn
 from unbroken.server.websocket import relay_websocket, wants_websocket
+from unbroken.telemetry.logs import log
 from unbroken.telemetry.record import Outcome, Record, Rejection
 from unbroken.upstreams.headers import end_to_end
 from unbroken.upstreams.outbound import Call
@@ -83,6 +86,8 @@ class Proxy:
         config, started = self.config, self.services.loop.time()
         record = Record(new_request_id(), time.time(), request.method)
         outlet = ClientOutlet(request, record, config.limits.client_timeout)
+        if not self.ready:  # so that its next request goes to another replica
+            outlet.reusable = False
         body = Share(self.services.bodies)
         self.active += 1
         self.idle.clear()
@@ -93,6 +98,11 @@ class Proxy:
             body.resize(0)
             endpoint = find_endpoint(path, query)
             await outlet.complain(endpoint.dialect if endpoint else None, rejected.problem, rejected.headers)
+        except Exception:
+            log.exception("request %s met a bug", record.id)
+            record.outcome, record.reason = Outcome.FAILED, Reason.INTERNAL
+            problem = explain(Reason.INTERNAL, None, Phase.WAITING, 0)
+            await (outlet.abort() if outlet.status else outlet.complain(None, problem, {}))
         finally:
             body.resize(0)
             record.outcome = record.outcome or Outcome.CLIENT_LEFT
@@ -196,6 +206,7 @@ class Proxy:
             await turn.play()
         finally:
             del self.turns[record.id]
+            call.body, call.document = b"", None  # a turn's own cycles would keep them until a collection
             if self._taping:
                 self._taping.file(record)
 
