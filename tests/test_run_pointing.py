@@ -137,3 +137,13 @@ def test_opencode_with_a_google_key_is_pointed_at_gemini(launch):
 def test_inline_opencode_settings_that_we_cannot_read_are_named(launch):
     with pytest.raises(ConfigError, match="OPENCODE_CONFIG_CONTENT is not a plain JSON object"):
         launch("opencode", says="{}", OPENCODE_CONFIG_CONTENT="[]")
+
+
+def test_a_gateway_under_another_variable_is_not_swapped_for_the_provider(launch):
+    pointed, routes = launch("app", OPENAI_API_BASE="http://gateway.test/v1")
+    assert (
+        pointed.environment["OPENAI_BASE_URL"]
+        == pointed.environment["OPENAI_API_BASE"]
+        == f"{PROXY}/openai/v1"
+    )
+    assert routes["openai"] == "http://gateway.test"

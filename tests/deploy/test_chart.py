@@ -60,6 +60,12 @@ def test_strict_lint_passes(values):
         ({"keys": {"openai": {"name": "keys"}}}, "openai"),
         (KEYED, "set accessToken"),
         ({"config": {"routes": {"a": {"upstreams": [{"api_key": "fake"}]}}}}, "readable in a ConfigMap"),
+        (
+            {"config": {"routes": {"a": {"upstreams": [{"headers": {"A": "b", "X-Key": "fake"}}]}}}},
+            "readable in a",
+        ),
+        ({"config": {"journal": "redis://:fake@redis"}}, "readable in a ConfigMap"),
+        ({"config": {"routes": {"a": {"upstreams": [{"sigv4": "us-east-1"}]}}}}, "set accessToken"),
         ({"mode": "sidecar", "redis": {"enabled": True}}, "redis.enabled is for a gateway"),
         ({"mode": "sidecar", "monitoring": {"monitor": "ServiceMonitor"}}, "has no Service"),
     ],

@@ -89,3 +89,13 @@ async def test_a_rotated_key_file_is_used_without_a_restart(launch, provide, fil
     sent = [request.headers["Authorization"] for request in provider.received]
     assert sent == ["Bearer fake-key-one", "Bearer fake-key-two"]
     assert "fake-key" not in proxy.log
+
+
+async def test_a_refused_file_is_applied_once_its_key_file_appears(launch, pausing, file, tmp_path):
+    file.write_text(f"routes: {{old: '{pausing.url}'}}")
+    proxy = await launch("--config", file)
+    file.write_text(f"routes: {{new: {{upstreams: [{{url: '{pausing.url}', api_key_file: key}}]}}}}")
+    await reloaded(proxy, result="refused")
+    (tmp_path / "key").write_text("fake")
+    await reloaded(proxy)
+    assert (await proxy.ask(route="/new")).says(ANSWER)

@@ -39,7 +39,14 @@ gemini: https://generativelanguage.googleapis.com
 {{- if regexMatch `"api_key":"[^$]` $routes -}}
   {{- fail "an api_key in config would be readable in a ConfigMap; name its Secret under keys, and use api_key_file" -}}
 {{- end -}}
-{{- if and $gateway (regexMatch `"api_key(_file)?":` $routes) (not .Values.accessToken) -}}
+{{- $credentialHeader := `(?i)"headers":\{(?:"[^"]*":"[^"]*",)*"[^"]*(auth|key|token|secret|cookie|passw)[^"]*":` -}}
+{{- if regexMatch (print $credentialHeader `"[^$"]*"`) $routes -}}
+  {{- fail "a credential in headers would be readable in a ConfigMap; write ${NAME}, and set NAME from a Secret under env" -}}
+{{- end -}}
+{{- if regexMatch `://[^"/]*:[^$"][^"/]*@` (toJson .Values.config.journal) -}}
+  {{- fail "a password in config.journal would be readable in a ConfigMap; name its Secret in redis.url" -}}
+{{- end -}}
+{{- if and $gateway (or (regexMatch `"(api_key(_file)?|sigv4)":` $routes) (regexMatch $credentialHeader $routes)) (not .Values.accessToken) -}}
   {{- fail "anyone who reaches this gateway could spend its keys; set accessToken" -}}
 {{- end -}}
 {{- if and .Values.redis.enabled (or .Values.redis.url (not $gateway)) -}}

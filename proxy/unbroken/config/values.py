@@ -178,7 +178,9 @@ def certificates_in(path: Path) -> str:
 
 
 _CREDENTIAL = re.compile(
-    r"auth|key|token|secret|cookie|session|signature|credential|account|organization|project", re.IGNORECASE
+    r"auth|key|token|secret|cookie|session|signature|credential|account|organization|project"
+    r"|jwt|assertion|passw|user(?!-agent)|email|tenant",
+    re.IGNORECASE,
 )
 
 

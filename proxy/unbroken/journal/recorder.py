@@ -25,6 +25,7 @@ MOST_CAPTURED = 256 << 20
 _RECORDS_A_BATCH = 1000
 _CAPTURED_A_BATCH = 4 << 20
 _BACKGROUND_PATIENCE = 10.0
+_SLOW_FAILURE = 1.0  # such as a file that someone keeps locked
 _CLOSING_PATIENCE = 3.0
 
 
@@ -133,6 +134,8 @@ class Journal(Observer):
         now = self._clock()
         ours = [msgspec.structs.replace(o, seconds=until - now) for until, o in self._openings if until > now]
         self._openings.clear()
+        if not (self.store and self.store.shares_openings):
+            return  # an answer that took no I/O would say nothing about the store's health
         for opening in await self._call(lambda store: store.pulse(ours), _BACKGROUND_PATIENCE):
             self.on_opening(opening)
 
@@ -171,7 +174,7 @@ class Journal(Observer):
         except TimeoutError:
             self._stalled, trouble = True, f"no answer within {patience:g} s"
         except StoreError as error:
-            self._stalled, trouble = self._clock() - started > self.store.patience, str(error)
+            self._stalled, trouble = self._clock() - started > _SLOW_FAILURE, str(error)
         except Exception as error:  # its text could quote what was being stored
             trouble = f"unexpected {type(error).__name__}"
         else:

@@ -105,6 +105,7 @@ class Store(ABC):
 
     name: str
     """Where it is, fit for a log."""
+    shares_openings = False
     patience: float
     """How long a request may wait for one call."""
 

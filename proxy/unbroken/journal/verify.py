@@ -57,7 +57,8 @@ def verify(record: Record, data: bytes | None) -> str:
             f"the client got {len(delivered)} bytes and the rule prescribes {len(prescribed)}; "
             f"they differ from byte {place}"
         )
-    return f"the client got exactly the {len(delivered)} bytes that the rule prescribes"
+    holder = "the client got" if record.detached is None else "the response kept for the client has"
+    return f"{holder} exactly the {len(delivered)} bytes that the rule prescribes"
 
 
 def _replay(record: Record, capture: Capture, spec: StreamSpec) -> bytes:

@@ -15,6 +15,11 @@ VARIABLES = {
     "GOOGLE_GEMINI_BASE_URL": ("gemini", BUILT_IN_ROUTES["gemini"]),
 }
 """What the providers' SDKs read: the route's name, and the base URL that they use by default."""
+OTHER_NAMES = {
+    "ANTHROPIC_BASE_URL": ("ANTHROPIC_API_URL", "ANTHROPIC_API_BASE"),
+    "OPENAI_BASE_URL": ("OPENAI_API_BASE",),
+}
+"""What LangChain and LiteLLM read as well."""
 
 
 class Detours:
@@ -34,11 +39,15 @@ class Detours:
     def variables(self, environ: Mapping[str, str]) -> dict[str, str]:
         """What to change in `environ`. Raises `ConfigError`."""
         changes = self._past_http_proxies(environ)
-        for variable, (name, default) in VARIABLES.items():
-            try:
-                changes[variable] = self.add(name, environ.get(variable) or default)
-            except ValueError as error:
-                raise ConfigError(f"{variable} {error}") from None
+        for usual, (name, default) in VARIABLES.items():
+            given = [variable for variable in (usual, *OTHER_NAMES.get(usual, ())) if environ.get(variable)]
+            for variable in given:
+                try:
+                    changes[variable] = self.add(name, environ[variable])
+                except ValueError as error:
+                    raise ConfigError(f"{variable} {error}") from None
+            # Whoever set only another name has a gateway's key, which must not go to the provider.
+            changes[usual] = changes[given[0]] if given else self.add(name, default)
         return changes
 
     def _past_http_proxies(self, environ: Mapping[str, str]) -> dict[str, str]:

@@ -21,6 +21,7 @@ class Reloader:
 
     def __init__(self, proxy: Proxy, load: Callable[[], Config], first: Config) -> None:
         self._proxy = proxy
+        self._refusal: str | None = None
         self._load = load
         self._first = first
         self._asked = asyncio.Event()
@@ -37,24 +38,29 @@ class Reloader:
                     await self._asked.wait()
             before, seen = seen, await asyncio.to_thread(self._contents)
             # A file that is still being written could be valid and incomplete, so wait until it rests.
-            if self._asked.is_set() or (seen != self._tried and seen == before):
+            news = self._asked.is_set() or (seen != self._tried and seen == before)
+            # What was refused may lack only a file that we do not watch yet, such as a key.
+            if news or (self._refusal and seen == before):
                 self._asked.clear()
-                await self._reload()
+                await self._reload(news)
                 self._tried = seen
 
     def _contents(self) -> list[bytes | None]:
         return [_content(Path(source)) for source in self._proxy.config.sources]
 
-    async def _reload(self) -> None:
+    async def _reload(self, news: bool) -> None:
         proxy = self._proxy
         try:
             wanted = await asyncio.to_thread(self._load)
             config = replace(wanted, **{key: getattr(proxy.config, key) for key in NEED_A_RESTART})
             require_token(config)
         except ConfigError as error:
-            log.error("the new configuration was refused, and the old one stays: %s", error)
-            proxy.services.metrics.reloads.labels("refused").inc()
+            if news or str(error) != self._refusal:
+                log.error("the new configuration was refused, and the old one stays: %s", error)
+                proxy.services.metrics.reloads.labels("refused").inc()
+            self._refusal = str(error)
             return
+        self._refusal = None
         for key in NEED_A_RESTART:
             if getattr(wanted, key) != getattr(self._first, key):
                 log.warning("%s changes only with a restart", key)

@@ -12,6 +12,7 @@ from unbroken.server.outlet import Outlet
 from unbroken.server.services import Services
 from unbroken.server.turn import Turn
 from unbroken.server.whole import WholeRelay
+from unbroken.telemetry.logs import log
 from unbroken.telemetry.record import Record
 from unbroken.upstreams.answer import Answer
 from unbroken.upstreams.headers import Headers
@@ -33,7 +34,11 @@ class Taping:
 
     def file(self, record: Record) -> None:
         """The turn is over. Its record vouches for the capture."""
-        data = self._tapes.pop(record.id).close()
+        try:
+            data = self._tapes.pop(record.id).close()
+        except Exception:  # a capture must never cost a request
+            log.exception("request %s could not be captured", record.id)
+            return
         record.capture = digest(data)
         self._services.journal.note_capture(record.id, data)
 

@@ -43,6 +43,7 @@ class _Named(msgspec.Struct):
 
 
 class RedisStore(Store):
+    shares_openings = True
     patience = 1.0
 
     def __init__(self, url: str, settings: JournalSettings) -> None:

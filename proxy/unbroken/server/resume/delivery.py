@@ -99,7 +99,8 @@ async def deliver(source: Source, key: Key, outlet: Outlet, record: Record) -> N
         else:
             break
     if record.replay_of:
-        record.outcome = record.outcome or Outcome.FAILED
+        refused = response.state is State.REFUSED and (response.status or 0) < 500
+        record.outcome = record.outcome or (Outcome.PROVIDER_ERROR if refused else Outcome.FAILED)
     await (outlet.finish() if response.state in (State.SUCCEEDED, State.REFUSED) else outlet.abort())
 
 

@@ -7,6 +7,7 @@ from hashlib import sha256
 import msgspec
 
 from unbroken.config import Config
+from unbroken.config.values import is_credential
 from unbroken.server.intake import sparing_the_loop
 from unbroken.server.rejection import RejectedError
 from unbroken.telemetry.record import Rejection
@@ -18,8 +19,8 @@ OFFSET = "Unbroken-Offset"
 GENERATION = "Unbroken-Generation"
 REPLAYED = "Unbroken-Replayed"
 
-_GATEWAY_CREDENTIAL = re.compile(r"auth|key|token|secret", re.IGNORECASE)
-_NOT_GATEWAYS = {name.lower() for name in (KEY, *KEY_HEADERS)}
+_COUNTED_APART = {name.lower() for name in (KEY, *KEY_HEADERS, "Cookie")}
+_ROUTING_COOKIES = ("__cf", "_cfuvid", "AWSALB")  # load balancers set these, so a retry has other values
 
 
 class Key(msgspec.Struct, frozen=True):
@@ -66,16 +67,13 @@ async def read_key(sent: Mapping[str, str], call: Call, config: Config) -> Key |
 
 
 def _credentials(call: Call) -> list[str]:
-    headers = call.headers
-    others = sorted(
-        f"{name.lower()}={value}"
-        for name, value in headers.items()
-        if _GATEWAY_CREDENTIAL.search(name) and name.lower() not in _NOT_GATEWAYS
-    )
-    # Cookies change from one try to the next, so they count only where nothing else names the caller.
-    if not (others or call.route.upstreams[0].api_key or any(name in headers for name in KEY_HEADERS)):
-        others = headers.getall("Cookie", [])
-    return [caller_of(headers, call.query), *others]
+    headers = [(name.lower(), value) for name, value in call.headers.items()]
+    others = [
+        f"{name}={value}" for name, value in headers if is_credential(name) and name not in _COUNTED_APART
+    ]
+    cookies = [cookie.strip() for name, value in headers if name == "cookie" for cookie in value.split(";")]
+    others += [cookie for cookie in cookies if not cookie.startswith(_ROUTING_COOKIES)]
+    return [caller_of(call.headers, call.query), *sorted(others)]
 
 
 def _digest(*parts: str) -> str:
