@@ -55,15 +55,21 @@ class Case:
                 for piece in APIS[self.api].pieces(act.reply)[: act.fault.at if act.fault else None]
             }
             # Gemini has no terminal event, so garbage after its finish reason is a last chunk without one.
-            if "terminal" in parts and not ("gemini" in self.api and act.fault and act.fault.how == "garbage"):
+            if "terminal" in parts and not (
+                "gemini" in self.api and act.fault and act.fault.how == "garbage"
+            ):
                 return act.reply
             if any(part in parts and part not in held for part in ("text", "tool")):
                 return None
             fragments += "thinking" in parts and "thinking" not in held
-            regenerations += bool(parts - {"opening"})
+            regenerations += bool(parts - {"opening"}) or self._opened_thinking(act)
             if fragments > SEALED or regenerations > REGENERATIONS:
                 return None
         return None
+
+    def _opened_thinking(self, act):
+        events = {"anthropic": 2, "bedrock-anthropic": 2, "responses": 3}.get(self.api)
+        return bool(events and act.reply.thinking and act.fault.at >= events)
 
     def judge(self, result):
         """`whole` or `loud` where that is right, and otherwise what is wrong."""

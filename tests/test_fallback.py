@@ -202,3 +202,8 @@ async def test_a_fallbacks_whole_answer_is_marked_too(start, api):
         api
     ].unstreamed(CALL)
     assert mark.encode() in result.body
+
+
+async def test_a_fallbacks_redirect_is_no_answer(start):
+    rig = await start(DOWN, fallbacks=[[Act(status=308, headers={"Location": "/elsewhere"})]])
+    assert (await rig.send("POST", APIS["chat"].path, json=APIS["chat"].request)).body == DOWN.body

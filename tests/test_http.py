@@ -4,6 +4,7 @@ import asyncio
 import gzip
 import json
 import os
+import socket
 import ssl
 import zlib
 
@@ -413,3 +414,74 @@ async def test_the_client_can_leave_while_it_uploads_or_while_we_connect(start):
     )
     connections[0][1].close()
     silent.close()
+
+
+@pytest.mark.parametrize("pause", [0, 0.05])
+async def test_broken_chunk_framing_is_a_cut(start, pause):
+    provider = Provider.playing(Act(ANSWER))
+
+    async def handler(request):
+        if provider.received:
+            return await provider.handle(request)
+        provider.received.append(None)
+        await request.read()
+        request.transport.write(b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n3\r\n:\n\n\r\n")
+        await asyncio.sleep(pause)
+        request.transport.write(b"HTTP/1.1 502 Bad Gateway\r\n\r\n")
+        return await asyncio.Future()
+
+    assert (await asyncio.wait_for((await start(handler)).ask(), 20)).says(ANSWER)
+
+
+async def test_events_that_are_called_json_are_protected(start):
+    mislabelled = {"Content-Type": "application/json"}
+    rig = await start(
+        Act(ANSWER, Fault("close", "thinking"), headers=mislabelled), Act(ANSWER, headers=mislabelled)
+    )
+    assert (await rig.ask()).says(ANSWER)
+
+
+async def test_a_web_page_is_no_answer(start):
+    rig = await start(Act(body=b"<html>Oops</html>", headers={"Content-Type": "text/html"}), Act(ANSWER))
+    assert (await rig.ask()).says(ANSWER)
+
+
+async def test_mistrals_conversations_are_not_taken_for_responses(start):
+    done = Piece(
+        "text", b'event: conversation.response.done\ndata: {"type":"conversation.response.done"}\n\n'
+    )
+    result = await (await start(Act(pieces=[done]))).send("POST", "/v1/conversations", json={"stream": True})
+    assert (result.body, result.aborted) == (done.data, False)
+
+
+@pytest.mark.parametrize("api", APIS)
+async def test_a_whole_answers_usage_is_recorded(start, api):
+    rig = await start(Act(body=json.dumps(APIS[api].unstreamed(ANSWER)).encode()))
+    path = APIS[api].path.replace("streamG", "g").replace("-with-response", "").removesuffix("-stream")
+    await rig.send("POST", path, json=APIS[api].request | {"stream": False})
+    usage = (await rig.record()).usage
+    assert (usage.input_tokens, usage.output_tokens) == (7, ANSWER.tokens)
+
+
+async def test_a_request_counts_as_running_until_its_last_byte_has_left(start):
+    reply = Reply(text="x" * 40_000)
+    rig = await start(Act(reply))
+    client = socket.socket()
+    client.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 2048)
+    client.connect(("127.0.0.1", rig.proxy.config.listen.port))
+    body = json.dumps(APIS["chat"].request).encode()
+
+    def shrink(received):
+        [turn] = rig.proxy.turns.values()
+        turn._outlet._transport.get_extra_info("socket").setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 2048)
+        return Act(reply)
+
+    rig.provider.script = shrink
+    with client:
+        client.sendall(
+            b"POST /test/v1/chat/completions HTTP/1.1\r\nHost: localhost\r\nContent-Length: %d\r\n\r\n%b"
+            % (len(body), body)
+        )
+        await until(lambda: rig.provider.received and rig.provider.received[0].ended.is_set())
+        await asyncio.sleep(0.3)
+        assert rig.proxy.active == 1

@@ -211,3 +211,16 @@ async def test_a_permanent_error_on_the_retry_reaches_the_open_stream(start):
         "message": "invalid x-api-key",
     }
     assert (result.aborted, rig.requests) == (True, [2])
+
+
+@pytest.mark.parametrize(("api", "opened"), [("anthropic", 2), ("responses", 3)])
+async def test_a_cut_in_hidden_thinking_counts_as_a_regeneration(start, api, opened):
+    rig = await start(Act(ANSWER, Fault("fin", opened)))
+    assert (b"retry.regenerations" in (await rig.ask(api)).body, rig.requests) == (True, [3])
+
+
+async def test_a_finish_reason_that_more_output_follows_completes_nothing(start):
+    pieces = APIS["chat"].pieces(CALL)[:-2]
+    second_call = [piece for piece in pieces if piece.part == "tool"][:2]
+    rig = await start(Act(pieces=pieces + second_call, fault=Fault("reset", 99)), Act(again(CALL)))
+    assert (await rig.ask()).says(CALL)

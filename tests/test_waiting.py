@@ -6,7 +6,7 @@ import pytest
 
 from tests.support.rig import ANSWER, CALL, MAIN_APIS, TEXT_THEN_CALL, again, collect, stream_of
 from unbroken.faults.provider import Act, Fault
-from unbroken.faults.scripts import APIS, Piece
+from unbroken.faults.scripts import APIS, Piece, Reply
 from unbroken.recovery import plan, timers
 
 
@@ -116,8 +116,34 @@ async def test_responses_created_leaves_alone_and_a_later_retry_is_spliced_into_
 async def test_a_lone_request_with_a_long_wait_rides_out_an_outage(start, api):
     outage = [Act(status=503)] * 25
     retry = {"wait": plan.PATIENT_WAIT + 1, "backoff": "10ms", "max_backoff": "30ms"}
-    rig = await start(*outage, Act(ANSWER), retry=retry)
+    rig = await start(*outage, Act(ANSWER), retry=retry, breaker={"cooldown": "20ms"})
     async with rig.open(api) as response:
         assert rig.requests < [26]  # the headers left with a keep-alive, during the outage
         assert (await collect(api, response)).says(ANSWER)
     assert sum(not attempt.probe for attempt in (await rig.record()).attempts) == 5
+
+
+async def test_a_lone_requests_probes_are_paced_even_with_no_backoff(start):
+    rig = await start(
+        *[Act(status=500)] * 7, Act(ANSWER), retry={"wait": "2m", "backoff": 0}, breaker={"cooldown": "100ms"}
+    )
+    assert (await rig.ask()).says(ANSWER)
+    assert rig.provider.received[-1].time - rig.provider.received[4].time >= 0.28
+
+
+async def test_a_message_that_follows_white_space_is_still_judged_and_retried(start):
+    def slowly(body):
+        pieces = [Piece("text", b" ")] * 5 + [Piece("text", body)]
+        return Act(pieces=pieces, pace=0.03, headers={"Content-Type": "application/json"})
+
+    rig = await start(slowly(b'{"error": {"code": 502}}'), slowly(b'{"choices": []}'))
+    result = await rig.ask(stream=False)
+    assert (result.json, result.body[:1], result.aborted, rig.requests) == ({"choices": []}, b" ", False, [2])
+
+
+async def test_hidden_thinking_that_outlasts_the_time_limit_keeps_its_hold(start):
+    opening, rest = APIS["anthropic"].pieces(CALL)[:2], APIS["anthropic"].pieces(Reply(tool=CALL.tool))[1:4]
+    pings = [Piece("opening", APIS["anthropic"].ping)] * 15
+    hidden = Act(pieces=[opening[0], *pings, *rest], fault=Fault("fin", 19), pace=0.05)
+    rig = await start(hidden, Act(CALL), top={"limits": {"hold_time": "600ms"}})
+    assert (await rig.ask("anthropic")).says(CALL)

@@ -141,7 +141,7 @@ def test_nesting_is_measured_exactly_whatever_the_strings_hold(monkeypatch):
 
 
 def work(api, chunks):
-    """Python calls made, and bytes allocated by each chunk. Unlike time, these do not depend on the machine."""
+    """Python calls made, and bytes allocated. Unlike time, these do not depend on the machine."""
     stream, calls, allocated = new_stream(api, hold=52), 0, 0
 
     def count(*_):

@@ -79,12 +79,18 @@ def test_chat_seals_each_spelling_of_reasoning_in_its_own_field_and_removes_it_a
         (call("") + DONE, Exposure.NOTHING),
         (chunk({"reasoning": "a"}) + chunk({}, "error") + DONE, Exposure.THINKING),
         (chunk({}, "insufficient_system_resource") + DONE, Exposure.NOTHING),
+        (chunk({"reasoning": "a"}) + chunk({}, "abort") + DONE, Exposure.THINKING),
+        (
+            chunk({"content": "a"}) + sse({"object": "error", "code": 500, "message": "x"}) + DONE,
+            Exposure.COMMITTED,
+        ),
+        (sse({"choices": [{"finish_reason": "stop"}], "usage": {"prompt_tokens": "many"}}), "complete"),
         (chunk({"executed_tools": [{}]}), Exposure.PROVIDER_TOOL),
         (sse({"something": "new"}), Exposure.COMMITTED),
         (b'error: {"code":503,"message":"busy"}\n\n', Exposure.NOTHING),
         (b"<html>\n<h1>Bad gateway</h1>\n\n", Exposure.NOTHING),
         (
-            b'data: {"choices":[{"delta":{"content":"\\ud83d"},"logprobs":-Infinity,"finish_reason":"stop"}]}\n\n',
+            sse({"choices": [{"delta": {"content": "\ud83d"}, "p": float("-inf"), "finish_reason": "stop"}]}),
             "complete",
         ),
         (b"\xef\xbb\xbfid: 1\nretry: 5\n" + chunk({"content": "a"}, "stop"), "complete"),
@@ -105,6 +111,8 @@ def test_with_several_choices_any_commits_and_all_must_finish():
     ("data", "expected"),
     [
         (candidate({"text": "a"}, finishReason="MAX_TOKENS"), "complete"),
+        (sse({"candidates": [{"content": {"parts": None}, "finishReason": "STOP"}]}), "complete"),
+        (candidate({"text": "a"}, finishReason="FINISH_REASON_UNSPECIFIED"), Exposure.COMMITTED),
         (sse({"promptFeedback": {"blockReason": "SAFETY"}}), "complete"),
         (candidate({"executableCode": {"code": "1"}}, finishReason="STOP"), Exposure.PROVIDER_TOOL),
         (candidate({"text": "a"}, finishReason="STOP") + candidate({"text": "b"}), Exposure.COMMITTED),

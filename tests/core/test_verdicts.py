@@ -60,6 +60,7 @@ def test_statuses(status, headers, content, verdict):
         ],
         *[(body(code=code), "", "rate_limited") for code in (429, "rate_limit_exceeded", "slow_down")],
         (body(type="invalid_request_error", code="tool_use_failed", status_code=400), "", "permanent"),
+        (body(type="InternalServerError"), "", "transient"),
         (body(code="invalid_image"), "", "permanent"),
         (b'{"type":"error","code":"server_error","message":"x"}', "", "transient"),
         (

@@ -10,7 +10,7 @@ from anthropic import AsyncAnthropic
 from tests.journal.support import KEYED, Pausing, drop_after, eventually, route_to
 from tests.support.rig import ANSWER, again, collect, stream_of, until
 from unbroken.faults.provider import Act, Fault
-from unbroken.faults.scripts import APIS, Reply
+from unbroken.faults.scripts import APIS, Piece, Reply
 from unbroken.journal.store import PIECE, State
 
 
@@ -109,10 +109,23 @@ async def test_the_same_key_with_another_request_gets_422(start, place):
     assert "Idempotency-Key" in finished.json["error"]["message"]
 
 
-@pytest.mark.parametrize("header", ["Authorization", "x-api-key", "cf-aig-authorization", "Cookie"])
+@pytest.mark.parametrize(
+    "header",
+    [
+        "Authorization",
+        "x-api-key",
+        "cf-aig-authorization",
+        "Cookie",
+        "Cf-Access-Jwt-Assertion",
+        "X-Session-Id",
+    ],
+)
 async def test_another_credential_never_sees_it(start, header):
     rig = await start(Act(ANSWER), Act(Reply(text="For the second caller.")))
-    first, second = ({"Idempotency-Key": "same", header: f"fake-{who}"} for who in "ab")
+    first, second = (
+        {"Idempotency-Key": "same", "Authorization": "Bearer unused"} | {header: f"fake-{who}"}
+        for who in "ab"
+    )
     await rig.ask("chat", first)
     assert (await rig.ask("chat", second | {"Unbroken-Offset": "1"})).status == 410
     assert (await rig.ask("chat", second)).heard.text == "For the second caller."
@@ -222,3 +235,23 @@ async def test_an_sdks_own_retry_after_its_timeout_gets_the_first_generation(sta
         assert (await asking).content[-1].text == ANSWER.text
     await rig.proxy.idle.wait()
     assert sum(len(record.attempts) for record in rig.records) == 1
+
+
+@pytest.mark.parametrize(
+    ("path", "act"),
+    [
+        ("/v1/responses", Act(body=b'{"status": "failed", "error": {"code": "server_error"}}')),
+        ("/v1/responses", Act(body=b"<html>", headers={"Content-Type": "text/html"})),
+        ("/v1beta/interactions", Act(pieces=[Piece("text", b"data: {}\n\nevent: error\ndata: {}\n\n")])),
+    ],
+)
+async def test_an_error_that_was_relayed_inside_a_200_is_not_replayed(start, path, act):
+    rig = await start(act)
+    for _ in range(2):
+        await rig.send("POST", path, json={"conversation": "conv_1"}, headers=KEYED)
+    assert rig.requests == [2]
+
+
+async def test_a_capture_that_cannot_be_encoded_costs_no_request(start):
+    rig = await start(Act(ANSWER), top={"journal": {"capture": True}})
+    assert (await rig.ask("responses", previous_response_id="\ud800")).says(ANSWER)

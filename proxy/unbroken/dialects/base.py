@@ -3,6 +3,7 @@
 import json
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
+from contextlib import suppress
 from enum import StrEnum
 from typing import Any, ClassVar, Generic, TypeVar
 
@@ -16,6 +17,7 @@ from unbroken.recovery.roles import BrokenStreamError, Envelope, Prefill, Reader
 from unbroken.recovery.verdicts import judge_event
 
 Body = TypeVar("Body")
+_STATISTICS = ("usage", "usageMetadata", "prompt_eval_count", "eval_count")
 
 
 class Facts(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -143,21 +145,30 @@ class JsonReader(Reader, Generic[Body]):
 
     def _decode_leniently(self, data: bytes) -> Body | None:
         """None for valid JSON of a shape that we do not know."""
-        try:
-            value = json.loads(data.decode(errors="replace"), parse_constant=lambda _: None)
-            clean = json.dumps(value, ensure_ascii=False).encode(errors="replace")
-        except (ValueError, RecursionError):
-            raise BrokenStreamError from None
-        try:
-            return self.decoder.decode(clean)
-        except REJECTED:
-            return None
+        for ignored in ((), _STATISTICS):  # an odd token count must not hide the end of a stream
+            with suppress(*REJECTED):
+                body: Body = msgspec.json.decode(_tidied(data, ignored), type=self.decoder.type, strict=False)
+                return body
+        return None
 
     def _signed(self, raw: bytes, data: bytes) -> bytes:
         *extra, payload = self.sign(loads(data))
         if payload != loads(data):
             raw = self._wire.replace(raw, payload)
         return b"".join(map(self._wire.encode, extra)) + raw
+
+
+def _tidied(data: bytes, ignored: tuple[str, ...]) -> bytes:
+    """The same JSON with no null, NaN, half surrogate pair or `ignored` field."""
+
+    def keep(fields: Json) -> Json:
+        return {key: value for key, value in fields.items() if value is not None and key not in ignored}
+
+    try:
+        value = json.loads(data.decode(errors="replace"), object_hook=keep, parse_constant=lambda _: None)
+        return json.dumps(value, ensure_ascii=False).encode(errors="replace")
+    except (ValueError, RecursionError):
+        raise BrokenStreamError from None
 
 
 def text_of(value: Any) -> str:

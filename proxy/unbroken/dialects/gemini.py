@@ -34,6 +34,7 @@ _PART_FIELDS = {
     "functionCall": TOOL,
     **dict.fromkeys(("executableCode", "codeExecutionResult", "toolCall", "toolResponse"), PROVIDER_TOOL),
 }
+_UNFINISHED = (None, "", "FINISH_REASON_UNSPECIFIED")
 _STATUSES = {401: "UNAUTHENTICATED", 403: "PERMISSION_DENIED", 404: "NOT_FOUND", 429: "RESOURCE_EXHAUSTED"}
 
 
@@ -92,7 +93,7 @@ class GeminiReader(JsonReader[Body]):
             if candidate.grounding_metadata:
                 labels |= PROVIDER_TOOL
             awaits_execution = candidate.finish_reason == "STOP" and parts and "executableCode" in parts[-1]
-            if candidate.finish_reason and not awaits_execution:
+            if candidate.finish_reason not in _UNFINISHED and not awaits_execution:
                 self._finished.add(candidate.index)
                 labels |= CLOSING
             else:

@@ -75,7 +75,8 @@ class Gate:
 
     def lift(self) -> Sequence[Event]:
         """Release everything and carry on live: the stream is complete, or the hold is at its limit."""
-        self._hold = 0
+        if self.holds_content:  # letting out a mere opening is no reason to give up the hold
+            self._hold = 0
         return self._release()
 
     def release_opening(self) -> Sequence[Event]:

@@ -142,6 +142,9 @@ class Plan:
             if reason is None or probe:
                 self._regenerations += produced
                 self.current, self._probe_next = upstream, reason is not None
+                if reason and self._policy.breaker:
+                    link = self.links[upstream]
+                    link.ready_at = max(link.ready_at, now + self._policy.breaker.cooldown)
                 return None
         return reason or Reason.WAIT
 

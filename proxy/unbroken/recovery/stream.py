@@ -122,10 +122,8 @@ class Stream:
     def refuse(self) -> bytes:
         """Give up with the permanent error that this attempt carried, as it came."""
         held = self.gate.drop()
-        if not self.opened:
-            held = list(takewhile(lambda event: not event.labels & TOOL, held))
-            return b"".join(map(self.envelope.send, [*held, *self._refusal]))
-        return b"".join(map(self.envelope.send, self._refusal))
+        ahead = () if self._splice_due else takewhile(lambda event: not event.labels & TOOL, held)
+        return b"".join(map(self.envelope.send, [*ahead, *self._refusal]))
 
     def fail(self, problem: Problem) -> bytes:
         """Give up with an error of our own."""
@@ -135,6 +133,11 @@ class Stream:
     @property
     def opened(self) -> bool:
         return bool(self._delivered & ~KEEPALIVE)
+
+    @property
+    def produced(self) -> bool:
+        """Whether the model has been at work in this attempt, even unseen."""
+        return bool(self.seen & OUTPUT) or self.reader.thinking_open
 
     @property
     def refused(self) -> bool:

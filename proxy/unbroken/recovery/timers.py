@@ -23,6 +23,8 @@ class Situation(msgspec.Struct, frozen=True):
     streaming: bool = True
     decided: bool = False
     """The stream is complete, or has carried a permanent error."""
+    complete: bool = False
+    """The answer is whole so far, but its API has not said that nothing more will come."""
     flowing: bool = False
     """Thinking or text deltas were arriving."""
     produced: bool = False
@@ -62,11 +64,10 @@ class Watchdog:
         running = [(self.last_output, limits.progress and limits.progress * hidden, Cause.PROGRESS)]
         if now.streaming:
             running.append((self.last_bytes, limits.silence, Cause.SILENCE))
-        if now.streaming and now.retry_possible:
-            if now.flowing:
-                running.append((self.last_bytes, limits.idle, Cause.IDLE))
-            if not (now.produced or now.hidden_thinking):
-                running.append((self._started, limits.first_output, Cause.FIRST_OUTPUT))
+        if now.complete or (now.flowing and now.retry_possible):
+            running.append((self.last_bytes, limits.idle, Cause.IDLE))
+        if now.streaming and now.retry_possible and not (now.produced or now.hidden_thinking):
+            running.append((self._started, limits.first_output, Cause.FIRST_OUTPUT))
 
         scale = 2.0 ** min(self._stalls + now.budget_spent, 16)
         deadlines = [(since + limit * scale, cause) for since, limit, cause in running if limit]

@@ -33,7 +33,7 @@ NAMED_STATUSES = {
     ),
     500: (
         "api_error server_error internal_error internal_server_error internal internalserverexception "
-        "modelstreamerrorexception network_error"
+        "modelstreamerrorexception network_error abort"
     ),
     503: (
         "overloaded_error server_is_overloaded service_unavailable_error unavailable "
@@ -52,7 +52,12 @@ TOO_LONG = re.compile(
 BAD_REQUEST_AS_500 = re.compile(r"is too large to process|requires --jinja")
 
 _NAME_PATTERNS = {verdict: re.compile(names.replace(" ", "|")) for verdict, names in NAMES.items()}
-_STATUS_OF_NAME = {name: status for status, names in NAMED_STATUSES.items() for name in names.split()}
+_STATUS_OF_NAME = {
+    spelling: status
+    for status, names in NAMED_STATUSES.items()
+    for name in names.split()
+    for spelling in (name, name.replace("_", ""))
+}
 _LOGGABLE = re.compile(r"[A-Za-z0-9_.-]{1,48}")
 
 

@@ -52,8 +52,13 @@ class Ending:
 
     async def succeed(self, run: Run | None) -> None:
         self.note_success()
-        if run and isinstance(run.relay, WholeRelay) and not run.relay.live:
-            await self._outlet.answer(run.relay.status, run.relay.headers, run.relay.body)
+        whole = run.relay if run and isinstance(run.relay, WholeRelay) else None
+        if whole:
+            self._record.usage = whole.usage
+        if whole and whole.delivered_error:
+            self._record.outcome = Outcome.PROVIDER_ERROR
+        if whole and not whole.live:
+            await self._outlet.answer(whole.status, whole.headers, whole.body)
         else:
             await self._outlet.finish()
 
@@ -77,6 +82,8 @@ class Ending:
             return await self._answer(shown, problem)
         elif self._relay and stream and not relayed_raw:
             self._relay.send_last(stream.fail(problem))
+        elif self._call.dialect and not relayed_raw:  # only white space has left
+            self._outlet.send(self._call.dialect.error_response(problem)[1])
         return await self._outlet.abort()
 
     async def _answer(self, shown: Setback | None, problem: Problem) -> None:

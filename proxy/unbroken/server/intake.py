@@ -150,6 +150,7 @@ def _inspect(call: Call, path: str, body: bytes, limits: Limits) -> None:
         facts,
         model=(facts.model or model_in_path(path) or "")[:128].encode(errors="replace").decode(),
         side_effects=facts.side_effects or not endpoint.repeatable,
+        streaming=facts.streaming and endpoint.repeatable,  # Mistral's /conversations streams in its own way
         continuable=continuable,
     )
     if call.facts.side_effects:

@@ -46,7 +46,8 @@ class Outlet(ABC):
         """End in a way that no client can take for success."""
 
     async def answer(self, status: int, headers: Headers, body: bytes) -> None:
-        self.open(status, headers)
+        if self.status is None:
+            self.open(status, headers)
         if body:
             self.send(body)
         await self.finish()
@@ -126,6 +127,7 @@ class ClientOutlet(Outlet):
     async def drain(self) -> None:
         """A client that reads nothing for `limits.client_timeout` is dropped."""
         while not self._transport.is_closing() and (unsent := self._transport.get_write_buffer_size()):
+            self._transport.set_write_buffer_limits(0)  # or the last bytes could still be ours at exit
             try:
                 async with asyncio.timeout(self._patience):
                     return await self._request.writer.drain()

@@ -25,6 +25,7 @@ from unbroken.upstreams.answer import Answer
 from unbroken.upstreams.headers import Headers
 from unbroken.upstreams.outbound import Call
 
+_MORE_THAN_AN_OPENING = 1 << 18
 _LARGE_PARTIAL_EVENT = 1 << 20
 
 
@@ -115,11 +116,12 @@ class StreamRelay(Relay):
 
     def situation(self) -> Situation:
         stream, plan = self.stream, self._plan
-        exposure, produced = stream.exposure, bool(stream.seen & OUTPUT)
+        exposure, produced = stream.exposure, stream.produced
         unsafe = plan.unsafe(exposure)
         spent = plan.spent(exposure, produced, stream.sealed)
         return Situation(
             decided=self.decided,
+            complete=stream.reader.complete,
             flowing=bool(stream.latest & DELTA),
             produced=produced,
             hidden_thinking=stream.reader.thinking_open and not stream.latest & DELTA,
@@ -134,6 +136,11 @@ class StreamRelay(Relay):
     @property
     def decided(self) -> bool:
         return bool(self.stream.seen & TERMINAL) or self.stream.refused
+
+    @property
+    def delivered_whole(self) -> bool:
+        stream = self.stream
+        return stream.reader.complete and not (stream.refused or stream.gate.holds_content)
 
     def send_last(self, data: bytes) -> None:
         """Send an error, after which nothing may follow."""
@@ -202,7 +209,7 @@ class StreamRelay(Relay):
         total = self._held.resize(gate.held_bytes + partial)
         if gate.held_bytes > limits.hold_size:
             self._lift("hold_size", now)
-        elif total > limits.holds_size and gate.held_bytes:
+        elif total > limits.holds_size and (gate.holds_content or gate.held_bytes > _MORE_THAN_AN_OPENING):
             self._lift("holds_size", now)
         elif total > limits.holds_size and partial > _LARGE_PARTIAL_EVENT:
             self._break(Failure(Cause.OVERSIZE, Verdict.PERMANENT, code="holds_size"))
@@ -220,7 +227,7 @@ class StreamRelay(Relay):
         now, pacer = self._clock(), self.pacer
         due = [now + pacer.shortest]
         run: Run | None = getattr(self, "_run", None)
-        if not self.decided and not (run and run.held_up):
+        if not (self.decided or self.delivered_whole or (run and run.held_up)):
             if run and run.answer:
                 due += self._end_long_hold(now)
             retry_possible = run is None or run.record.cause is not None or self.situation().retry_possible

@@ -7,7 +7,6 @@ from functools import cached_property, partial
 
 from unbroken.config import Limits
 from unbroken.dialects.base import PrefillStyle
-from unbroken.recovery.events import OUTPUT, TERMINAL
 from unbroken.recovery.failures import Cause, Failure, Phase, Reason, Verdict
 from unbroken.recovery.plan import CLOCK_STEP, Exposure, Link, Plan
 from unbroken.recovery.roles import Prefill
@@ -75,7 +74,7 @@ class Turn:
             if self._relay:
                 self._relay.close()
                 self.record.sealed = self._relay.stream.sealed
-                self.record.usage = self._relay.stream.reader.usage
+                self.record.usage = self.record.usage or self._relay.stream.reader.usage
 
     def interrupt(self) -> None:
         """The proxy is shutting down: end with the dialect's error."""
@@ -192,8 +191,12 @@ class Turn:
         dialect = self._call.dialect
         if self._relay and dialect and answer.status == 200 and dialect.wire.carries(answer.content_type):
             self._relay.accept(answer)
-        else:
-            run.relay = WholeRelay(self._call, run, answer, self._outlet, self._limits, self._held)
+            return
+        # A redirect from an upstream that we chose would send the client somewhere that it did not.
+        failed = answer.status >= (300 if self._plan.on_fallback or run.record.continuation else 400)
+        run.relay = WholeRelay(
+            self._call, run, answer, self._outlet, self._limits, self._held, failed, self._relay
+        )
 
     def _sign_whole_answer(self, run: Run) -> None:
         mark = self._call.route.mark(self._plan.current)
@@ -206,7 +209,7 @@ class Turn:
         attempt, plan, relay = run.record, self._plan, self._relay
         attempt.cause, attempt.code, attempt.transient = failure.cause, failure.code, failure.transient
         attempt.phase = attempt.phase or run.relay.phase
-        produced = bool(relay and relay.stream.seen & OUTPUT) or attempt.phase is Phase.BODY
+        produced = bool(relay and relay.stream.produced) or attempt.phase is Phase.BODY
         whole = run.relay if isinstance(run.relay, WholeRelay) else None
         # An upstream that we brought in ourselves must not hide what went wrong in the first place.
         secondary = not failure.transient and (plan.on_fallback or attempt.continuation)
@@ -238,7 +241,7 @@ class Turn:
         return self._relay.stream.exposure if self._relay else Exposure.NOTHING
 
     def _delivered_whole(self) -> bool:
-        return bool(self._relay and self._relay.stream.seen & TERMINAL and not self._relay.stream.refused)
+        return bool(self._relay and self._relay.delivered_whole)
 
     def _client_left(self) -> None:
         if self.record.outcome is None and self._delivered_whole():

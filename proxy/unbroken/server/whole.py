@@ -1,22 +1,29 @@
 """Relays an answer that is not a stream of events: an error, a whole message, a file."""
 
 import asyncio
+import re
 import time
 
 from unbroken.config import Limits
 from unbroken.dialects.jsontext import Document, dumps, loads
+from unbroken.dialects.usage import usage_in
 from unbroken.recovery import timers
+from unbroken.recovery.events import Usage
 from unbroken.recovery.failures import Cause, Failure, Phase, Verdict
 from unbroken.recovery.timers import Situation
 from unbroken.recovery.verdicts import judge_event, judge_response
 from unbroken.server.attempt import Relay, Run
 from unbroken.server.memory import Share
 from unbroken.server.outlet import Outlet
+from unbroken.server.streaming import StreamRelay
 from unbroken.upstreams import codings
 from unbroken.upstreams.answer import Answer
 from unbroken.upstreams.outbound import Call
 
 SMALL = 1 << 20
+_EVENTS = (b"data:", b"event:", b": ")
+_LAST_EVENT = 4096
+_ENDS_IN_ERROR = re.compile(rb"(?:^|\n)event: ?error\r?\n(?:[^\r\n]+\r?\n)*\s*(?:data: ?\[DONE]\s*)?\Z")
 
 
 class Unanswered(Relay):
@@ -36,7 +43,15 @@ class WholeRelay(Relay):
     """Holds the body where a cut in it could be retried, and otherwise passes it on as it comes."""
 
     def __init__(
-        self, call: Call, run: Run, answer: Answer, outlet: Outlet, limits: Limits, share: Share
+        self,
+        call: Call,
+        run: Run,
+        answer: Answer,
+        outlet: Outlet,
+        limits: Limits,
+        share: Share,
+        is_error: bool,
+        stream: StreamRelay | None,
     ) -> None:
         self._call = call
         self._run = run
@@ -45,37 +60,55 @@ class WholeRelay(Relay):
         self._limits = limits
         self._share = share
         self._clock = asyncio.get_running_loop().time
-        self._answered_at = run.watchdog.last_output = self._clock()
+        run.watchdog.last_output = self._clock()
+        # Some providers trickle white space to keep a slow call alive, and the client needs it too.
+        self._blank = True
+        self._quiet_until = self._clock() + timers.KEEPALIVE_EVERY
         self._chunks: list[bytes] = []
-        self._is_error = answer.status >= 400
+        self._is_error = is_error
+        self._stream = stream
         self.status, self.headers = answer.status, answer.headers
         self.body = b""
         self.live = False
         self.intact = False
+        """Whether it can be the client's answer as it is."""
+        self.delivered_error = False
+        self.usage: Usage | None = None
         if not (self._is_error or self._worth_holding()):
             self._go_live()
 
     def feed(self, data: bytes) -> None:
         run = self._run
+        if (
+            self._stream
+            and not (run.record.bytes or self._is_error or self.live)
+            and data.startswith(_EVENTS)
+        ):
+            self._become_stream(self._stream, data)
+            return
         run.record.bytes += len(data)
         now = run.watchdog.last_bytes = self._clock()
         if not self._is_error:
             run.watchdog.last_output = now
         if self.live:
-            run.send(data)
+            self._pass_on(data)
             return
         self._chunks.append(data)
         over_limit = self._share.resize(run.record.bytes) > self._limits.holds_size
-        if self._is_error or self._outlet.status is not None:
+        self._blank &= data.isspace()
+        if self._is_error or self._client_reads_a_stream:
             if run.record.bytes > SMALL:
                 self._answer.stop()
-        # Some providers trickle white space to keep a slow call alive, and the client needs it too.
         elif (
             over_limit
             or run.record.bytes > self._limits.hold_size
-            or now > self._answered_at + timers.KEEPALIVE_EVERY
+            or (
+                now > self._quiet_until and (self._call.dialect is None or "Content-Encoding" in self.headers)
+            )
         ):
             self._go_live()
+        elif now > self._quiet_until and self._blank:
+            self._pass_white_space()
 
     def end(self, cut: Cause | None) -> Failure | None:
         self.body, self._chunks = b"".join(self._chunks), []
@@ -86,11 +119,14 @@ class WholeRelay(Relay):
             return judge_response(self.status, self.headers, self._plain() or b"", time.time())
         if cut is not None:
             return Failure(cut)
-        failure = None if self.live or self.status != 200 else self._hidden_failure()
-        if failure is None and not self.live and self._outlet.status is not None:
-            return Failure(
-                Cause.MALFORMED, Verdict.PERMANENT, self.status
-            )  # the client is reading a stream by now
+        failure = self._hidden_failure() if self.status == 200 else None
+        if self.live and failure and failure.cause is Cause.IN_BAND:
+            self.delivered_error = True
+            return None
+        if failure is None and self._client_reads_a_stream:
+            return Failure(Cause.MALFORMED, Verdict.PERMANENT)
+        if self._outlet.status is not None and not self.live:
+            self.body = self._plain() or b""  # it follows white space that had no coding
         self.intact = failure is None or not failure.transient
         return failure
 
@@ -104,7 +140,7 @@ class WholeRelay(Relay):
             answer, original = loads(plain or b""), loads(plain or b"")
         except ValueError:
             return []
-        if dialect is None or not isinstance(answer, dict):
+        if dialect is None or self.live or not isinstance(answer, dict):
             return []
         ids = dialect.sign_whole(answer, mark)
         if answer != original:
@@ -117,6 +153,27 @@ class WholeRelay(Relay):
     def phase(self) -> Phase:
         return Phase.WAITING if self._is_error else Phase.BODY
 
+    @property
+    def _client_reads_a_stream(self) -> bool:
+        return self._stream is not None and self._outlet.status is not None and not self.live
+
+    def _become_stream(self, stream: StreamRelay, data: bytes) -> None:
+        """Some gateways call their events JSON."""
+        self._run.relay = stream
+        stream.accept(self._answer)
+        self._answer.divert(stream.feed)
+        stream.feed(data)
+
+    def _pass_white_space(self) -> None:
+        """The message that follows it can still be held, judged and retried."""
+        if self._stream is not None:
+            return
+        if self._outlet.status is None:
+            self.headers.popall("Content-Length", None)
+            self._outlet.open(self.status, self.headers)
+        self._run.send(b"".join(self._chunks))
+        self._chunks = []
+
     def _worth_holding(self) -> bool:
         if self._outlet.status is not None:
             return True
@@ -128,22 +185,39 @@ class WholeRelay(Relay):
 
     def _go_live(self) -> None:
         self.live = True
-        self._outlet.open(self.status, self.headers)
-        if self._chunks:
-            self._run.send(b"".join(self._chunks))
-        self._chunks = []
+        if self._outlet.status is None:
+            self._outlet.open(self.status, self.headers)
+        held, self._chunks = b"".join(self._chunks), []
         self._share.resize(0)
+        if held:
+            self._pass_on(held)
+
+    def _pass_on(self, data: bytes) -> None:
+        """Keeps enough to see at the end whether it was an error: a small message, or a stream's end."""
+        self._run.send(data)
+        if self._answer.content_type == "text/event-stream":
+            self._chunks = [(b"".join(self._chunks) + data[-_LAST_EVENT:])[-_LAST_EVENT:]]
+        elif self._call.dialect and self._run.record.bytes <= SMALL:
+            self._chunks.append(data)
+        else:
+            self._chunks = []
 
     def _hidden_failure(self) -> Failure | None:
-        """A 200 can carry an error, or half a message."""
-        if self._call.dialect is None or self._answer.content_type != "application/json":
+        """A 200 can carry an error, half a message, or some hop's web page."""
+        content_type = self._answer.content_type
+        if content_type == "text/event-stream" and _ENDS_IN_ERROR.search(self.body):
+            return Failure(Cause.IN_BAND, Verdict.PERMANENT)
+        if self._call.dialect is None or (self.live and self._run.record.bytes > SMALL):
             return None
-        plain = self._plain()
+        if content_type == "text/html" and self.body.lstrip().startswith(b"<"):
+            return Failure(Cause.MALFORMED, code="WebPage")
+        plain = self._plain() if content_type == "application/json" else None
         if plain is None or plain.lstrip()[:1] not in (b"{", b""):
             return None
         document = Document.parse(plain)
         if document is None:
             return Failure(Cause.EARLY_END)
+        self.usage = usage_in(document)
         return judge_event(plain) if document.get("error") else None
 
     def _plain(self) -> bytes | None:

@@ -41,6 +41,8 @@ class Answer(asyncio.Protocol):
             self._transport.set_protocol(self)
         if early := self._parsed():
             consume(early)
+        if not self._content.is_eof() and (self._transport is None or self._transport.is_closing()):
+            asyncio.get_running_loop().call_later(0.01, self._end_body)  # we may never hear of the close
         if self._content.exception() is None:
             with suppress(aiohttp.ClientError, HttpProcessingError, OSError):
                 await self._content.wait_eof()
@@ -50,6 +52,9 @@ class Answer(asyncio.Protocol):
         if self._reset or "ConnectionResetError" in str(error):
             return Cause.RESET  # a body that ends with its connection looks whole even then
         return None if error is None else Cause.FIN
+
+    def divert(self, consume: Callable[[bytes], None]) -> None:
+        self._consume = consume
 
     def stop(self) -> None:
         self._consume = lambda data: None
@@ -98,6 +103,12 @@ class Answer(asyncio.Protocol):
     def connection_lost(self, exc: Exception | None) -> None:
         self._reset = exc is not None
         self._parser.connection_lost(exc)
+        self._end_body()
+
+    def _end_body(self) -> None:
+        """After broken chunk framing aiohttp closes the connection, but leaves the body waiting."""
+        if not self._content.is_eof() and self._content.exception() is None:
+            self._response.close()
 
     def pause_writing(self) -> None:
         self._parser.pause_writing()

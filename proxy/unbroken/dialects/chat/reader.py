@@ -20,7 +20,8 @@ from unbroken.recovery.events import (
     Usage,
 )
 
-_FAILED = frozenset({"error", "insufficient_system_resource", "network_error"})
+_FAILED = frozenset({"error", "insufficient_system_resource", "network_error", "abort"})
+_MOST_CHECKED = 1 << 24  # of tool arguments; with more, only a finish reason completes the stream
 
 
 class Delta(msgspec.Struct, gc=False):
@@ -54,6 +55,8 @@ class Body(msgspec.Struct, gc=False):
     choices: list[Choice] | None = None
     usage: Tokens | None = None
     error: Any = None
+    code: Any = None
+    message: Any = None
 
 
 class ChatReader(JsonReader[Body]):
@@ -67,6 +70,7 @@ class ChatReader(JsonReader[Body]):
         self._arguments: dict[tuple[int | None, str], list[str]] = {}
         self._calling: set[int | None] = set()
         self._answered = False
+        self._room = _MOST_CHECKED
 
     def tool_unfinished(self) -> bool:
         return bool(self._calling)  # nothing but its choice's finish ends a call
@@ -77,30 +81,26 @@ class ChatReader(JsonReader[Body]):
         if body.usage:
             self.usage = Usage(body.usage.prompt_tokens, body.usage.completion_tokens)
         if body.choices is None and not body.usage:
-            return UNKNOWN
+            return ERROR | TERMINAL if body.code and body.message else UNKNOWN  # vLLM's errors are flat
         labels = 0
         for choice in body.choices or ():
-            if choice.delta:
-                labels |= self._delta(choice.delta, choice.index)
+            said = self._delta(choice.delta, choice.index) if choice.delta else 0
+            labels |= said
             if choice.finish_reason:
                 labels |= self._finish(choice)
-            elif choice.index not in self._finished:
+            elif choice.index not in self._running and (
+                said & (TOOL | DELTA) or choice.index not in self._finished
+            ):
+                # Some gateways finish after each tool call, so a finish stands only until more output comes.
                 self._running.add(choice.index)
+                self.complete = False
         if labels & TEXT:
             self._answered = True
-        if (
-            labels & CLOSING
-            and not labels & ERROR
-            and not self._running
-            and len(self._finished) >= self._expected
-        ):
-            self.complete = True
-            return labels | TERMINAL
         return labels or (CLOSING if self._finished else PREAMBLE)
 
     def label_done(self) -> int:
         all_finished = self._finished and not self._running
-        answered = self._answered or self._arguments
+        answered = (self._answered or self._arguments) and self._room > 0
         if all_finished or (answered and all(map(_is_whole_json, self._arguments.values()))):
             self.complete = True
         return super().label_done() | TERMINAL
@@ -119,18 +119,22 @@ class ChatReader(JsonReader[Body]):
             labels |= TOOL
             self._calling.add(choice)
             for call in delta.tool_calls or [{"function": delta.function_call}]:
-                pieces = self._arguments.setdefault((choice, str(call.get("index"))), [])
-                pieces.append(text_of(dig(call, "function", "arguments")))
+                piece = text_of(dig(call, "function", "arguments"))
+                self._room -= len(piece) + 64
+                if self._room > 0:
+                    self._arguments.setdefault((choice, str(call.get("index"))), []).append(piece)
         if delta.executed_tools:
             labels |= PROVIDER_TOOL
         return labels
 
     def _finish(self, choice: Choice) -> int:
         if choice.error or choice.finish_reason in _FAILED:
+            self.complete = False
             return ERROR | TERMINAL
         self._running.discard(choice.index)
         self._calling.discard(choice.index)
         self._finished.add(choice.index)
+        self.complete = not self._running and len(self._finished) >= self._expected
         return CLOSING
 
     def sign(self, payload: Json) -> list[Json]:

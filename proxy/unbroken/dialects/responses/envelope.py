@@ -12,6 +12,7 @@ from unbroken.recovery.failures import Problem
 from unbroken.recovery.policy import Seal
 from unbroken.recovery.roles import Envelope
 
+_LONGEST_REPEAT = 1 << 22  # of a part's text, which a seal says again
 _OPENING = ("response.created", "response.queued", "response.in_progress")
 
 
@@ -183,5 +184,5 @@ def _note_part(item: _Item, body: Body, labels: int) -> None:
         part.part_done = owed
     else:
         part.text_done = owed
-    if labels & DELTA and isinstance(body.delta, str):
+    if labels & DELTA and isinstance(body.delta, str) and len(part.text) < _LONGEST_REPEAT:
         part.text += body.delta.encode()
