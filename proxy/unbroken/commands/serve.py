@@ -88,6 +88,7 @@ async def _serve(config: Config, reload: Callable[[], Config]) -> None:
         watching = asyncio.create_task(reloader.watch())
         click.echo(banner(server.proxy.config))
         gc.freeze()  # what start-up made never dies, so no collection need look at it
+        gc.set_threshold(20_000)  # a stream's objects live for long, and by default would be scanned often
         await _drain(server, await signals.get(), signals)
         watching.cancel()
 

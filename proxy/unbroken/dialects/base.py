@@ -84,6 +84,7 @@ class JsonReader(Reader, Generic[Body]):
     def __init__(self, wire: Wire, mark: str) -> None:
         self._wire = wire
         self._framer = wire.new_framer()
+        self.pending = self._framer.buffer
         self.mark = mark
 
     @abstractmethod
@@ -117,9 +118,6 @@ class JsonReader(Reader, Generic[Body]):
         except BrokenStreamError:
             self.complete &= self.has_terminal_event
             return None
-
-    def pending_bytes(self) -> int:
-        return len(self._framer.buffer)
 
     def _event(self, raw: bytes, data: bytes | None, error: str | None) -> Event:
         if data is None:

@@ -28,6 +28,8 @@ class Reader(ABC):
     failure: Failure | None = None
     """What the first event labelled ERROR said."""
     usage: Usage | None = None
+    pending: bytearray
+    """The start of the event that is still arriving."""
 
     @abstractmethod
     def read(self, data: bytes) -> Iterator[Event]:
@@ -36,10 +38,6 @@ class Reader(ABC):
     @abstractmethod
     def last_event(self, terminate: bool) -> Event | None:
         """The final event, if only its terminator is missing; `terminate` adds that."""
-
-    @abstractmethod
-    def pending_bytes(self) -> int:
-        """The size of the event that is still arriving."""
 
     @abstractmethod
     def tool_unfinished(self) -> bool: ...

@@ -89,7 +89,7 @@ class Stream:
                     break
         except BrokenStreamError as broken:
             self._stop(Failure(broken.cause))
-        if self.reader.pending_bytes() > self._max_event:
+        if len(self.reader.pending) > self._max_event:
             self._stop(Failure(Cause.OVERSIZE, Verdict.PERMANENT))
         return b"".join(out)
 

@@ -205,7 +205,7 @@ class StreamRelay(Relay):
             aliases.remember(item_id, Alias(item_id, self._mark))
 
     def _count_held(self, now: float) -> None:
-        gate, limits, partial = self.stream.gate, self._limits, self.stream.reader.pending_bytes()
+        gate, limits, partial = self.stream.gate, self._limits, len(self.stream.reader.pending)
         total = self._held.resize(gate.held_bytes + partial)
         if gate.held_bytes > limits.hold_size:
             self._lift("hold_size", now)
@@ -219,7 +219,7 @@ class StreamRelay(Relay):
         self.pacer.last_content = now
         if out := self.stream.lift():
             self._send(out, now)
-        self._held.resize(self.stream.reader.pending_bytes())
+        self._held.resize(len(self.stream.reader.pending))
         self._enter(self._stage())
 
     def _pace(self) -> None:
