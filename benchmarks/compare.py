@@ -8,7 +8,7 @@ from collections import defaultdict
 import click
 
 from benchmarks import chart, cost, cuts, load
-from benchmarks.contenders import LiteLLM, Nginx, TensorZero, Unbroken
+from benchmarks.contenders import BareRelay, LiteLLM, Nginx, TensorZero, Unbroken
 from compat.sandbox import leave_the_network
 from tests.support.programs import ROOT
 from unbroken.commands.options import run_loop
@@ -72,7 +72,7 @@ async def details(contender, source, upstream, results):
                 contender,
                 (await cost.whole_streams(contender, source, api))[0],
             )
-        if contender.most_streams == max(STREAM_COUNTS):
+        if isinstance(contender, Unbroken | Nginx):
             long, _ = await cost.whole_streams(contender, source, events=cost.EVENTS * 10)
             results.add("CPU per event, streams ten times as long (µs)", contender, long)
         for label, size in SIZES.items():
@@ -82,6 +82,9 @@ async def details(contender, source, upstream, results):
                     contender,
                     await cost.first_event(contender, source, size),
                 )
+        if isinstance(contender, Unbroken | Nginx):
+            pause = await cost.longest_pause(contender, source)
+            results.add("Longest pause of another stream, 60 MB request (ms)", contender, pause)
     for streams in (n for n in STREAM_COUNTS if n <= contender.most_streams):
         with contender.started(upstream):
             await cost.first_event(contender, source, 1000)
@@ -97,14 +100,14 @@ async def measure(quick, rounds):
         lambda: load.SourceConnection(source), "127.0.0.1", 0, backlog=8192
     )
     upstream = f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}"
-    ours, no_journal = Unbroken(), Unbroken("unbroken, no journal", ["--journal", "false"])
+    ours, references = Unbroken(), [Unbroken("unbroken, no journal", ["--journal", "false"]), BareRelay()]
     peers = [peer for peer in [Nginx(), *([] if quick else [TensorZero(), LiteLLM()])] if peer.available()]
     for number in range(rounds):  # in turns, so that a change in the machine's speed hits all alike
-        for contender in [ours, no_journal, *peers]:
+        for contender in [ours, *references, *peers]:
             if number == 0 or not isinstance(contender, LiteLLM):
                 await headline(contender, source, upstream, results)
     names = [contender.name for contender in [ours, *peers]]
-    tables = {"cost": results.table([*names, no_journal.name])}
+    tables = {"cost": results.table([*names, *(reference.name for reference in references)])}
     if quick:
         return results, tables
 
@@ -135,7 +138,10 @@ def main(quick, rounds):
     panels = {}
     for title in (CPU, FIRST, IDLE):
         heading, unit = title.removesuffix(")").split(" (")
-        panels[heading] = unit, {name: value for name, value in results.row(title).items() if "," not in name}
+        panels[heading] = (
+            unit,
+            {name: value for name, value in results.row(title).items() if name != "unbroken, no journal"},
+        )
     (PAGE.parent / "images" / "cost.svg").write_text(chart.draw(panels))
 
 

@@ -121,6 +121,14 @@ class Nginx(Contender):
         return [self.program, "-e", "stderr", "-c", folder / "nginx.conf"], {}
 
 
+class BareRelay(Contender):
+    name = "bare aiohttp"
+    program = ROOT / ".venv" / "bin" / "python"
+
+    def command(self, folder, port, upstream):
+        return [self.program, Path(__file__).with_name("bare_relay.py"), str(port), upstream], {}
+
+
 class LiteLLM(Contender):
     name = "LiteLLM"
     program = PEERS / "litellm"

@@ -1,6 +1,7 @@
 """What a proxy costs: CPU for each event, time to the first event, and memory."""
 
 import asyncio
+from itertools import pairwise
 
 from benchmarks import load
 
@@ -51,3 +52,18 @@ async def first_event(contender, source, size, api="chat"):
     """Milliseconds."""
     source.script(api, 2, 0)
     return await load.first_event(contender.port, request_for(contender, api, size), seconds=1.5) * 1000
+
+
+async def longest_pause(contender, source):
+    """Milliseconds for which a fast stream stands still while a 60 MB request passes."""
+    source.script("chat", 20_000, 0.001)
+    large = request_for(contender, "chat", 60 * 10**6)
+    [bystander] = await load.open_streams(contender.port, request_for(contender, "chat"), 1)
+    await asyncio.sleep(0.2)
+    bystander.arrivals = []
+    [sender] = await load.open_streams(contender.port, large, 1)
+    async with asyncio.timeout(60):
+        while not sender.tokens:  # noqa: ASYNC110
+            await asyncio.sleep(0.05)
+    load.close([bystander, sender])
+    return max(later - earlier for earlier, later in pairwise(bystander.arrivals)) * 1000

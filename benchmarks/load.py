@@ -10,7 +10,6 @@ from collections import defaultdict
 from unbroken.faults.scripts import APIS, Reply
 
 TOKEN = b" tok"
-PAUSE = 0.002
 _CODE = 'def handler(event):\n    return {"status": 200, "items": [item["id"] for item in event.rows]}\n'
 _PROSE = "The tests pass now, but the handler still assumes that every row has an id, so I will check that. "
 
@@ -101,6 +100,8 @@ class Client(asyncio.Protocol):
 
     def connection_made(self, transport):
         self.transport = transport
+        self.arrivals = None
+        """Set it to a list, to learn when each read came."""
 
     def ask(self, request):
         """Returns a future for the end of the response."""
@@ -112,6 +113,8 @@ class Client(asyncio.Protocol):
     def data_received(self, data):
         if not self._tail and not data.startswith(b"HTTP/1.1 200"):
             self.done.set_exception(RuntimeError(data[:600].decode(errors="replace")))
+        if self.arrivals is not None:
+            self.arrivals.append(time.perf_counter())
         self.tokens += (self._tail[-3:] + data).count(TOKEN)
         if self.tokens and self.first_token is None:
             self.first_token = time.perf_counter() - self._asked
@@ -143,6 +146,6 @@ async def first_event(port, request, seconds=3.0):
     while len(times) < 9 or (len(times) < 1000 and time.monotonic() < deadline):
         await client.ask(request)
         times.append(client.first_token)
-        await asyncio.sleep(PAUSE)  # lets the last request's bookkeeping finish
+        await asyncio.sleep(0.002)  # lets the last request's bookkeeping finish
     close([client])
     return statistics.median(times[2:])

@@ -11,6 +11,7 @@ import pytest
 from tests.support.core import attempt, chunked, new_stream
 from tests.support.rig import ANSWER, TEXT_THEN_CALL, stream_of
 from unbroken.dialects import DIALECTS
+from unbroken.dialects.chat.reader import Delta, OnlyText
 from unbroken.dialects.jsontext import Document, nested_deeper_than
 from unbroken.dialects.markers import SEALED, SEALED_TEXT
 from unbroken.faults.scripts import APIS
@@ -172,3 +173,17 @@ def test_work_grows_linearly(api, word):
 
     for small, large in zip(cost(100), cost(1000), strict=True):
         assert large < small * 15
+
+
+@pytest.mark.parametrize("api", ["anthropic", "chat"])
+def test_the_short_cut_for_text_never_changes_the_result(api):
+    """It applies only to a read that is one whole event, so the same bytes in one read go the long way."""
+    for seed in range(ROUNDS):
+        data = odd_events(api, random.Random(seed))
+        short, long = new_stream(api), new_stream(api)
+        assert attempt(short, [event + b"\n\n" for event in data.split(b"\n\n")[:-1]]) == attempt(long, data)
+        assert (short.failure, short.exposure, short.advances) == (long.failure, long.exposure, long.advances)
+
+
+def test_the_short_cut_knows_every_field_that_labels_a_chat_chunk():
+    assert set(OnlyText.__struct_fields__) == set(Delta.__struct_fields__) - {"role"}

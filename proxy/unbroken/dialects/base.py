@@ -5,18 +5,20 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import suppress
 from enum import StrEnum
-from typing import Any, ClassVar, Generic, TypeVar
+from typing import Annotated, Any, ClassVar, Generic, TypeVar
 
 import msgspec
 
 from unbroken.dialects.jsontext import REJECTED, Document, Json, dumps, loads
 from unbroken.dialects.wires.base import Wire
+from unbroken.dialects.wires.sse import one_event
 from unbroken.recovery.events import CLOSING, ERROR, KEEPALIVE, METADATA, TERMINAL, TOOL, UNKNOWN, Event
 from unbroken.recovery.failures import Cause, Problem
 from unbroken.recovery.roles import BrokenStreamError, Envelope, Prefill, Reader
 from unbroken.recovery.verdicts import judge_event
 
 Body = TypeVar("Body")
+SomeText = Annotated[str, msgspec.Meta(min_length=1)]
 _STATISTICS = ("usage", "usageMetadata", "prompt_eval_count", "eval_count")
 
 
@@ -79,6 +81,8 @@ class JsonReader(Reader, Generic[Body]):
     """Decodes each frame once, into only the fields that `label` needs."""
 
     decoder: "msgspec.json.Decoder[Body]"
+    text_decoder: "msgspec.json.Decoder[Any] | None" = None
+    """Accepts only a text delta that would leave `label`'s state as it is, and needs no Python to do so."""
     has_terminal_event: ClassVar[bool] = True
 
     def __init__(self, wire: Wire, mark: str) -> None:
@@ -110,6 +114,16 @@ class JsonReader(Reader, Generic[Body]):
         except BrokenStreamError:
             self.complete &= self.has_terminal_event
             raise
+
+    def is_more_text(self, data: bytes) -> bool:
+        event = one_event(data)
+        if event is None or self.text_decoder is None or self.pending:
+            return False
+        try:
+            self.text_decoder.decode(event[1])
+        except REJECTED:
+            return False
+        return True
 
     def last_event(self, terminate: bool) -> Event | None:
         frame = self._framer.tail(terminate or not self.has_terminal_event)

@@ -35,6 +35,10 @@ class Reader(ABC):
     def read(self, data: bytes) -> Iterator[Event]:
         """Yield the events that `data` completes. Raises `BrokenStreamError`."""
 
+    def is_more_text(self, data: bytes) -> bool:
+        """A short cut after a text delta: whether `data` is exactly one more, and nothing else."""
+        return False
+
     @abstractmethod
     def last_event(self, terminate: bool) -> Event | None:
         """The final event, if only its terminator is missing; `terminate` adds that."""
@@ -66,6 +70,10 @@ class Envelope(ABC):
     @abstractmethod
     def send(self, event: Event) -> bytes:
         """Note that `event` leaves, and return its bytes: the provider's own, unless it is spliced."""
+
+    def ignores_text(self) -> bool:
+        """Whether text deltas may leave without `send`, since it would neither note nor change them."""
+        return False
 
     @abstractmethod
     def seal(self, mode: Seal) -> bytes:

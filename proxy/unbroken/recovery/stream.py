@@ -62,6 +62,7 @@ class Stream:
         self._splice_due = bool(self._delivered & ~KEEPALIVE)
         self._refusal: list[Event] = []
         self._last_output = self._flowing = 0
+        self._plain_text = False
         self.seen = 0
         """Every label that this attempt has produced."""
         self.latest = 0
@@ -73,6 +74,9 @@ class Stream:
         """Set when no further byte can change how the attempt ends."""
 
     def feed(self, data: bytes) -> bytes:
+        if self._plain_text and len(data) <= self._max_event and self.reader.is_more_text(data):
+            self.advances += 1
+            return data
         out = []
         try:
             for event in self.reader.read(data):
@@ -85,6 +89,7 @@ class Stream:
                 leaving = self._take(event)
                 self._flowing = event.labels if leaving and event.labels in _DELTAS else 0
                 out.append(self._deliver(leaving))
+                self._plain_text = self._flowing == TEXT | DELTA and self.envelope.ignores_text()
                 if self.over:
                     break
         except BrokenStreamError as broken:

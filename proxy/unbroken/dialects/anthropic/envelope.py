@@ -49,6 +49,9 @@ class MessageEnvelope(Envelope):
             self._note(body, body.index)
         return event.raw
 
+    def ignores_text(self) -> bool:
+        return self._text is None and self._indexes is None
+
     def seal(self, mode: Seal) -> bytes:
         out = b"" if mode is Seal.OPEN else self._close(*self._open)
         self._open.clear()

@@ -1,8 +1,8 @@
-from typing import Any
+from typing import Any, Literal
 
 import msgspec
 
-from unbroken.dialects.base import JsonReader, text_of
+from unbroken.dialects.base import JsonReader, SomeText, text_of
 from unbroken.dialects.jsontext import Json, dig
 from unbroken.dialects.wires.base import Wire
 from unbroken.recovery.events import (
@@ -57,12 +57,23 @@ class Body(msgspec.Struct, gc=False):
     error: Any = None
 
 
+class OnlyText(msgspec.Struct, gc=False):
+    type: Literal["text_delta"]
+    text: SomeText
+
+
+class TextDelta(msgspec.Struct, gc=False):
+    type: Literal["content_block_delta"]
+    delta: OnlyText
+
+
 def block_label(block: Piece) -> int:
     return BLOCKS.get(block.type) or (PROVIDER_TOOL if block.type.endswith("_tool_result") else UNKNOWN)
 
 
 class MessageReader(JsonReader[Body]):
     decoder = msgspec.json.Decoder(Body)
+    text_decoder = msgspec.json.Decoder(TextDelta)
 
     def __init__(self, wire: Wire, mark: str) -> None:
         super().__init__(wire, mark)

@@ -38,6 +38,9 @@ class ChatEnvelope(Envelope):
             self._note(event, body)
         return raw
 
+    def ignores_text(self) -> bool:
+        return self._text is None and not self._splicing
+
     def seal(self, mode: Seal) -> bytes:
         seals, self._seals = self._seals, {}
         out = b"".join(self._chunk(index, delta) for index, delta in seals.items())

@@ -1,8 +1,8 @@
-from typing import Any
+from typing import Any, Literal
 
 import msgspec
 
-from unbroken.dialects.base import JsonReader, text_of
+from unbroken.dialects.base import JsonReader, SomeText, text_of
 from unbroken.dialects.jsontext import Json, dig, loads, objects
 from unbroken.dialects.wires.base import Wire
 from unbroken.recovery.events import (
@@ -59,12 +59,40 @@ class Body(msgspec.Struct, gc=False):
     message: Any = None
 
 
+class OnlyText(msgspec.Struct, gc=False):
+    content: SomeText
+    reasoning_content: None = None
+    reasoning: None = None
+    reasoning_details: None = None
+    refusal: None = None
+    annotations: None = None
+    audio: None = None
+    images: None = None
+    tool_calls: None = None
+    function_call: None = None
+    executed_tools: None = None
+
+
+class TextChoice(msgspec.Struct, gc=False):
+    delta: OnlyText
+    index: Literal[0] = 0
+    finish_reason: None = None
+
+
+class TextChunk(msgspec.Struct, gc=False):
+    choices: tuple[TextChoice]
+    usage: None = None
+    error: None = None
+
+
 class ChatReader(JsonReader[Body]):
     decoder = msgspec.json.Decoder(Body)
+    _text_chunks = msgspec.json.Decoder(TextChunk)
 
     def __init__(self, wire: Wire, mark: str, choices: int) -> None:
         super().__init__(wire, mark)
         self._expected = choices
+        self.text_decoder = self._text_chunks if choices == 1 else None
         self._running: set[int | None] = set()
         self._finished: set[int | None] = set()
         self._arguments: dict[tuple[int | None, str], list[str]] = {}

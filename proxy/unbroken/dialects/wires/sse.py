@@ -7,6 +7,8 @@ from unbroken.dialects.jsontext import Json, dumps
 from unbroken.dialects.wires.base import Frame, Framer, Wire
 
 _BLANK_LINE = re.compile(rb"\n\r?\n")
+one_event = re.compile(rb"(?:event: (?!error)[\w.]+\r?\n)?data: (\S[^\n]*+)\n\r?\n").fullmatch
+"""Matches what most reads are: one whole event. Group 1 is its data."""
 _BOM = b"\xef\xbb\xbf"
 
 
@@ -20,8 +22,8 @@ class SseFramer(Framer):
                 return ()
             data = bytes(buffer)
             buffer.clear()
-        elif data.startswith(b"data: ") and data.find(b"\n") == len(data) - 2 and data[-1] == 10:
-            return ((data, data[6:], None) if len(data) > 8 else _parse(data),)  # one whole event, as usual
+        elif event := one_event(data):
+            return ((data, event[1], None),)
 
         frames = []
         start = 0
