@@ -4,6 +4,7 @@ import asyncio
 import re
 import statistics
 from collections import defaultdict
+from contextlib import contextmanager
 
 import click
 
@@ -45,6 +46,17 @@ class Results:
                 ]
             )
         return "\n".join(f"| {' | '.join(line)} |" for line in lines)
+
+
+@contextmanager
+def leaving_gaps(contender):
+    """A peer that fails costs only its own remaining cells."""
+    try:
+        yield
+    except Exception as error:
+        if isinstance(contender, Unbroken):
+            raise
+        click.echo(f"{contender.name} failed: {error!r}", err=True)
 
 
 async def headline(contender, source, upstream, results):
@@ -113,11 +125,13 @@ async def measure(quick, rounds):
 
     detail, outcomes = Results(), Results()
     for contender in [ours, *peers]:
-        await details(contender, source, upstream, detail)
+        with leaving_gaps(contender):
+            await details(contender, source, upstream, detail)
     holding = Unbroken("unbroken, hold: all", ["--hold", "all"])
     for contender in [holding, ours, *peers]:
-        for outcome, count in (await cuts.count_outcomes(contender)).items():
-            outcomes.add(outcome.replace("silent", "silently truncated").capitalize(), contender, count)
+        with leaving_gaps(contender):
+            for outcome, count in (await cuts.count_outcomes(contender)).items():
+                outcomes.add(outcome.replace("silent", "silently truncated").capitalize(), contender, count)
     return results, tables | {"scale": detail.table(names), "cuts": outcomes.table([holding.name, *names])}
 
 

@@ -81,7 +81,7 @@ class Contender:
         return pages * os.sysconf("SC_PAGE_SIZE") / 1e6
 
     def open_files(self):
-        return sum(len(os.listdir(folder / "fd")) for folder in self._processes())
+        return [os.readlink(link) for folder in self._processes() for link in (folder / "fd").iterdir()]
 
 
 class Unbroken(Contender):

@@ -37,7 +37,7 @@ async def steady_streams(contender, source, streams):
     source.script("chat", 20_000, streams / TOTAL_RATE)
     before = contender.megabytes()
     clients = await load.open_streams(contender.port, request_for(contender, "chat"), streams)
-    async with asyncio.timeout(180):
+    async with asyncio.timeout(90):
         while not all(client.tokens for client in clients):  # noqa: ASYNC110
             await asyncio.sleep(0.2)
     cpu, tokens = contender.cpu_seconds(), sum(client.tokens for client in clients)

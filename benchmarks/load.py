@@ -43,7 +43,8 @@ class Source:
 
     def script(self, api, events, interval):
         """`interval` is the seconds between a stream's events; at 0, all leave at once."""
-        pieces = APIS[api].pieces(Reply(text=TOKEN.decode() * events))
+        # LiteLLM takes a hundred equal deltas for a model that is stuck.
+        pieces = APIS[api].pieces(Reply(text="".join(f"{TOKEN.decode()}{n % 10}" for n in range(events))))
         head = b"HTTP/1.1 200 OK\r\nContent-Type: text/event-stream\r\nTransfer-Encoding: chunked\r\n\r\n"
         self._writes = [b"%x\r\n%b\r\n" % (len(piece.data), piece.data) for piece in pieces]
         self._writes[0] = head + self._writes[0]
@@ -124,7 +125,7 @@ class Client(asyncio.Protocol):
 
     def connection_lost(self, error):
         if not self.done.done():
-            self.done.cancel()
+            self.done.set_exception(ConnectionError("the stream was cut"))
 
 
 async def open_streams(port, request, count):
@@ -137,6 +138,7 @@ async def open_streams(port, request, count):
 
 def close(clients):
     for client in clients:
+        client.done.cancel()
         client.transport.close()
 
 

@@ -61,7 +61,8 @@ async def at_rest(proxy, url):
     gauges = {
         name.removeprefix("unbroken_"): float(re.search(rf"(?m)^{name} (.*)", text)[1]) for name in names
     }
-    return gauges | {"files": proxy.open_files(), "megabytes": round(proxy.megabytes(), 1)}
+    await asyncio.sleep(0.2)  # until that connection has closed
+    return gauges | {"files": len(proxy.open_files()), "megabytes": round(proxy.megabytes(), 1)}
 
 
 async def reload_often(proxy, verdicts):
@@ -97,6 +98,7 @@ async def soak(streams):
             reloading.cancel()
             await asyncio.sleep(POOL_EMPTIES)
             after = await at_rest(proxy, url)
+            click.echo(f"open at the end: {sorted(proxy.open_files())}", err=True)
             faults += [line for line in proxy.log.read_text().splitlines() if '"level":"error"' in line]
 
     click.echo(f"before {before}\nafter  {after}")

@@ -1,6 +1,7 @@
 """Timers and keep-alives, with their times scaled down."""
 
 import asyncio
+import time
 
 import pytest
 
@@ -144,6 +145,16 @@ async def test_a_message_that_follows_white_space_is_still_judged_and_retried(st
 async def test_hidden_thinking_that_outlasts_the_time_limit_keeps_its_hold(start):
     opening, rest = APIS["anthropic"].pieces(CALL)[:2], APIS["anthropic"].pieces(Reply(tool=CALL.tool))[1:4]
     pings = [Piece("opening", APIS["anthropic"].ping)] * 15
-    hidden = Act(pieces=[opening[0], *pings, *rest], fault=Fault("fin", 19), pace=0.05)
+    half_a_call = Piece("tool", b"".join(piece.data for piece in rest))
+    hidden = Act(pieces=[opening[0], *pings, half_a_call], fault=Fault("fin", 17), pace=0.05)
     rig = await start(hidden, Act(CALL), top={"limits": {"hold_time": "600ms"}})
     assert (await rig.ask("anthropic")).says(CALL)
+
+
+async def test_a_pause_of_our_own_is_no_stall(start):
+    rig = await start(Act(ANSWER, pace=0.02), timeouts={"idle": "300ms"})
+    async with rig.open() as response:
+        await response.content.readuntil(b"reasoning_content")
+        time.sleep(0.5)  # noqa: ASYNC251 - as a suspended laptop would
+        await response.read()
+    assert ((await rig.record()).outcome, rig.requests) == ("ok", [1])

@@ -18,7 +18,7 @@ from unbroken.faults.serving import serving
 from unbroken.server.running import running
 
 TIME_LIMIT = 18.0
-PACE = 0.04
+PACE = 0.03
 THOUGHT = "The tests fail on a leap day, so the date arithmetic is the place to look."
 ANSWER = Reply(THOUGHT, "The bug is in add_years: 29 February has no twin in 2027.")
 CALL = Reply(THOUGHT, tool=ToolCall("edit", {"path": "dates.py", "old": "day", "new": "min(day, last_day)"}))

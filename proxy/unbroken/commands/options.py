@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 import click
 
 from unbroken.config import Config, ConfigError, Overrides, load, values
+from unbroken.config.journal import store_place
 
 T = TypeVar("T")
 F = TypeVar("F", bound=Callable[..., Any])
@@ -40,6 +41,9 @@ config_option = setting("--config", "FILE", Path, "A configuration file; it repl
 hold_option = setting("--hold", "KINDS", values.hold, "What waits: all, none, or any of thinking,text,tools.")
 seal_option = setting(
     "--seal", "MODE", values.seal, "How cut thinking is handed over: block, open or message."
+)
+journal_option = setting(
+    "--journal", "PLACE", store_place, "A file, a redis:// URL, or false. Default: in the state folder."
 )
 ca_file_option = setting(
     "--ca-file",

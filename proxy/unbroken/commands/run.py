@@ -9,9 +9,14 @@ from typing import Any
 import click
 from msgspec.structs import replace
 
-from unbroken.commands.options import ca_file_option, hold_option, load_or_exit, seal_option, setting
+from unbroken.commands.options import (
+    ca_file_option,
+    hold_option,
+    journal_option,
+    load_or_exit,
+    seal_option,
+)
 from unbroken.config import Address, Config, ConfigError, Overrides, Route
-from unbroken.config.journal import store_place
 from unbroken.config.routes import upstream_at
 from unbroken.launch.agents import point
 from unbroken.launch.child import exit_like, supervise
@@ -57,7 +62,7 @@ class Tally(Observer):
 @hold_option
 @seal_option
 @ca_file_option
-@setting("--journal", "PLACE", store_place, "As for serve: a file, a redis:// URL, or false.")
+@journal_option
 @click.argument("words", nargs=-1, required=True, metavar="-- COMMAND...")
 def command(words: tuple[str, ...], **flags: Any) -> None:
     """Run a command, such as an agent, behind a proxy of its own."""

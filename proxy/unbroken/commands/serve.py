@@ -15,6 +15,7 @@ from unbroken.commands.options import (
     ca_file_option,
     config_option,
     hold_option,
+    journal_option,
     listed,
     load_or_exit,
     run_loop,
@@ -22,7 +23,6 @@ from unbroken.commands.options import (
     setting,
 )
 from unbroken.config import Config, Overrides, Route, load, values
-from unbroken.config.journal import store_place
 from unbroken.config.model import BUILT_IN_ROUTES
 from unbroken.server.listener import ListenError
 from unbroken.server.reload import Reloader
@@ -48,7 +48,7 @@ _VARIABLES = {
 @setting("--access-token-file", "FILE", Path, "A token that clients must send; or set UNBROKEN_ACCESS_TOKEN.")
 @setting("--allowed-hosts", "NAMES", listed(values.host), "Host names that clients may use for the proxy.")
 @setting("--allowed-origins", "ORIGINS", listed(values.origin), "Web pages that may use the proxy.")
-@setting("--journal", "PLACE", store_place, "A file, a redis:// URL, or false. Default: in the state folder.")
+@journal_option
 @setting("--drain", "TIME", values.duration, "How long streams may run on after SIGTERM. Default: 10m.")
 @setting("--drain-accept", "TIME", values.duration, "How long new requests are served after it. Default: 5s.")
 @setting("--log-format", "FORMAT", values.one_of({"text": "text", "json": "json"}), "text or json.")

@@ -10,6 +10,8 @@ from unbroken.server.outlet import Outlet
 from unbroken.telemetry.record import Attempt
 from unbroken.upstreams.answer import Answer
 
+_SECOND_LOOK = 0.01
+
 
 class Relay(ABC):
     """Takes the body of one answer."""
@@ -52,16 +54,18 @@ class Run:
         """Whether the client is the slow side."""
         return self._draining is not None
 
-    def watch(self, scope: asyncio.Timeout) -> None:
+    def watch(self, scope: asyncio.Timeout, overdue: bool = False) -> None:
         """Make `scope` expire when a timer fires."""
         now = self._loop.time()
         deadline, cause = self.watchdog.deadline(self.relay.situation())
-        if deadline <= now and not self.held_up:
+        if deadline > now or self.held_up:
+            wait = self.watchdog.shortest if self.held_up else min(deadline - now, self.watchdog.shortest)
+            self._timer = self._loop.call_later(wait + 0.001, self.watch, scope)
+        elif not overdue:  # if it was this process that stood still, bytes are waiting to be read
+            self._timer = self._loop.call_later(_SECOND_LOOK, self.watch, scope, True)
+        else:
             self.stall = cause
             scope.reschedule(now)
-            return
-        wait = self.watchdog.shortest if self.held_up else min(deadline - now, self.watchdog.shortest)
-        self._timer = self._loop.call_later(wait + 0.001, self.watch, scope)
 
     def send(self, data: bytes) -> None:
         if self._outlet.send(data):

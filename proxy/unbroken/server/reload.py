@@ -32,6 +32,8 @@ class Reloader:
 
     async def watch(self) -> None:
         seen = self._tried
+        if seen and not await asyncio.to_thread(self._still_first):
+            self.ask()  # a file changed while we were starting
         while True:
             with suppress(TimeoutError):
                 async with asyncio.timeout(LOOK_EVERY if self._proxy.config.sources else None):
@@ -44,6 +46,12 @@ class Reloader:
                 self._asked.clear()
                 await self._reload(news)
                 self._tried = seen
+
+    def _still_first(self) -> bool:
+        try:
+            return self._load() == self._first
+        except ConfigError:
+            return False
 
     def _contents(self) -> list[bytes | None]:
         return [_content(Path(source)) for source in self._proxy.config.sources]

@@ -1,17 +1,16 @@
 """Relays an answer that is not a stream of events: an error, a whole message, a file."""
 
 import asyncio
-import re
 import time
 
 from unbroken.config import Limits
-from unbroken.dialects.jsontext import Document, dumps, loads
-from unbroken.dialects.usage import usage_in
+from unbroken.dialects.jsontext import dumps, loads
+from unbroken.dialects.whole import ends_in_error, judge_message
 from unbroken.recovery import timers
 from unbroken.recovery.events import Usage
 from unbroken.recovery.failures import Cause, Failure, Phase, Verdict
 from unbroken.recovery.timers import Situation
-from unbroken.recovery.verdicts import judge_event, judge_response
+from unbroken.recovery.verdicts import judge_response
 from unbroken.server.attempt import Relay, Run
 from unbroken.server.memory import Share
 from unbroken.server.outlet import Outlet
@@ -23,7 +22,6 @@ from unbroken.upstreams.outbound import Call
 SMALL = 1 << 20
 _EVENTS = (b"data:", b"event:", b": ")
 _LAST_EVENT = 4096
-_ENDS_IN_ERROR = re.compile(rb"(?:^|\n)event: ?error\r?\n(?:[^\r\n]+\r?\n)*\s*(?:data: ?\[DONE]\s*)?\Z")
 
 
 class Unanswered(Relay):
@@ -61,7 +59,6 @@ class WholeRelay(Relay):
         self._share = share
         self._clock = asyncio.get_running_loop().time
         run.watchdog.last_output = self._clock()
-        # Some providers trickle white space to keep a slow call alive, and the client needs it too.
         self._blank = True
         self._quiet_until = self._clock() + timers.KEEPALIVE_EVERY
         self._chunks: list[bytes] = []
@@ -79,11 +76,8 @@ class WholeRelay(Relay):
 
     def feed(self, data: bytes) -> None:
         run = self._run
-        if (
-            self._stream
-            and not (run.record.bytes or self._is_error or self.live)
-            and data.startswith(_EVENTS)
-        ):
+        first_of_a_success = not (run.record.bytes or self._is_error or self.live)
+        if self._stream and first_of_a_success and data.startswith(_EVENTS):
             self._become_stream(self._stream, data)
             return
         run.record.bytes += len(data)
@@ -92,23 +86,8 @@ class WholeRelay(Relay):
             run.watchdog.last_output = now
         if self.live:
             self._pass_on(data)
-            return
-        self._chunks.append(data)
-        over_limit = self._share.resize(run.record.bytes) > self._limits.holds_size
-        self._blank &= data.isspace()
-        if self._is_error or self._client_reads_a_stream:
-            if run.record.bytes > SMALL:
-                self._answer.stop()
-        elif (
-            over_limit
-            or run.record.bytes > self._limits.hold_size
-            or (
-                now > self._quiet_until and (self._call.dialect is None or "Content-Encoding" in self.headers)
-            )
-        ):
-            self._go_live()
-        elif now > self._quiet_until and self._blank:
-            self._pass_white_space()
+        else:
+            self._hold(data, waited_long=now > self._quiet_until)
 
     def end(self, cut: Cause | None) -> Failure | None:
         self.body, self._chunks = b"".join(self._chunks), []
@@ -157,6 +136,20 @@ class WholeRelay(Relay):
     def _client_reads_a_stream(self) -> bool:
         return self._stream is not None and self._outlet.status is not None and not self.live
 
+    def _hold(self, data: bytes, waited_long: bool) -> None:
+        self._chunks.append(data)
+        self._blank &= data.isspace()
+        size, limits = self._run.record.bytes, self._limits
+        over_limit = self._share.resize(size) > limits.holds_size or size > limits.hold_size
+        opaque = self._call.dialect is None or "Content-Encoding" in self.headers
+        if self._is_error or self._client_reads_a_stream:
+            if size > SMALL:
+                self._answer.stop()
+        elif over_limit or (waited_long and opaque):
+            self._go_live()
+        elif waited_long and self._blank and self._stream is None:
+            self._pass_white_space()
+
     def _become_stream(self, stream: StreamRelay, data: bytes) -> None:
         """Some gateways call their events JSON."""
         self._run.relay = stream
@@ -165,9 +158,7 @@ class WholeRelay(Relay):
         stream.feed(data)
 
     def _pass_white_space(self) -> None:
-        """The message that follows it can still be held, judged and retried."""
-        if self._stream is not None:
-            return
+        """It keeps a slow call alive. The message that follows can still be held, judged and retried."""
         if self._outlet.status is None:
             self.headers.popall("Content-Length", None)
             self._outlet.open(self.status, self.headers)
@@ -203,22 +194,15 @@ class WholeRelay(Relay):
             self._chunks = []
 
     def _hidden_failure(self) -> Failure | None:
-        """A 200 can carry an error, half a message, or some hop's web page."""
         content_type = self._answer.content_type
-        if content_type == "text/event-stream" and _ENDS_IN_ERROR.search(self.body):
-            return Failure(Cause.IN_BAND, Verdict.PERMANENT)
-        if self._call.dialect is None or (self.live and self._run.record.bytes > SMALL):
+        if content_type == "text/event-stream":
+            return Failure(Cause.IN_BAND, Verdict.PERMANENT) if ends_in_error(self.body) else None
+        kept_whole = not self.live or self._run.record.bytes <= SMALL
+        plain = self._plain() if self._call.dialect and kept_whole else None
+        if plain is None:
             return None
-        if content_type == "text/html" and self.body.lstrip().startswith(b"<"):
-            return Failure(Cause.MALFORMED, code="WebPage")
-        plain = self._plain() if content_type == "application/json" else None
-        if plain is None or plain.lstrip()[:1] not in (b"{", b""):
-            return None
-        document = Document.parse(plain)
-        if document is None:
-            return Failure(Cause.EARLY_END)
-        self.usage = usage_in(document)
-        return judge_event(plain) if document.get("error") else None
+        failure, self.usage = judge_message(content_type, plain)
+        return failure
 
     def _plain(self) -> bytes | None:
         coding = codings.coding_of(self.headers.get("Content-Encoding"))

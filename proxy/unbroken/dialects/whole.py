@@ -1,0 +1,41 @@
+"""Reads an answer that is not streamed. A 200 can carry an error, half a message, or some hop's web page."""
+
+import re
+
+from unbroken.dialects.jsontext import Document
+from unbroken.recovery.events import Usage
+from unbroken.recovery.failures import Cause, Failure
+from unbroken.recovery.verdicts import judge_event
+
+_INPUT = ("input_tokens", "prompt_tokens", "inputTokens", "promptTokenCount", "prompt_eval_count")
+_OUTPUT = ("output_tokens", "completion_tokens", "outputTokens", "candidatesTokenCount", "eval_count")
+_LAST_EVENT_IS_ERROR = re.compile(rb"(?:^|\n)event: ?error\r?\n(?:[^\r\n]+\r?\n)*\s*(?:data: ?\[DONE]\s*)?\Z")
+
+
+def judge_message(content_type: str, body: bytes) -> tuple[Failure | None, Usage | None]:
+    first = body.lstrip()[:1]
+    if content_type == "text/html" and first == b"<":
+        return Failure(Cause.MALFORMED, code="WebPage"), None
+    if content_type != "application/json" or first not in (b"{", b""):
+        return None, None
+    message = Document.parse(body)
+    if message is None:
+        return Failure(Cause.EARLY_END), None
+    return judge_event(body) if message.get("error") else None, _usage(message)
+
+
+def ends_in_error(events: bytes) -> bool:
+    """All that can be told of a stream in a dialect that we do not know."""
+    return bool(_LAST_EVENT_IS_ERROR.search(events))
+
+
+def _usage(answer: Document) -> Usage | None:
+    counts = answer.get("usage") or answer.get("usageMetadata")
+    source = counts if isinstance(counts, dict) else answer
+
+    def total(*names: str) -> int | None:
+        found = [count for name in names if isinstance(count := source.get(name), int)]
+        return sum(found) if found else None
+
+    usage = Usage(total(*_INPUT), total(*_OUTPUT, "thoughtsTokenCount"))
+    return None if usage == Usage() else usage
