@@ -97,7 +97,7 @@ async def details(contender, source, upstream, results):
         if isinstance(contender, Unbroken | Nginx):
             pause = await cost.longest_pause(contender, source)
             results.add("Longest pause of another stream, 60 MB request (ms)", contender, pause)
-    for streams in (n for n in STREAM_COUNTS if n <= contender.most_streams):
+    for streams in STREAM_COUNTS if contender.keeps_up else ():
         with contender.started(upstream):
             await cost.first_event(contender, source, 1000)
             cpu, each = await cost.steady_streams(contender, source, streams)

@@ -21,7 +21,7 @@ ENVIRONMENT = {"PATH": "/usr/bin:/bin", "DO_NOT_TRACK": "1"}
 
 class Contender:
     apis = MAIN_APIS
-    most_streams = 5000
+    keeps_up = True
 
     def available(self):
         return Path(self.program).exists()
@@ -132,7 +132,7 @@ class BareRelay(Contender):
 class LiteLLM(Contender):
     name = "LiteLLM"
     program = PEERS / "litellm"
-    most_streams = 1000
+    keeps_up = False  # with the total rate, so its backlog grows without end
 
     def command(self, folder, port, upstream):
         backends = {

@@ -58,7 +58,7 @@ async def test_one_log_line_names_each_cut_and_nothing_private(aiohttp_raw_serve
             async with session.post(f"{url}/v1/chat/completions?key=PRIVATE", json=request) as response:
                 assert (await collect("chat", response)).says(ANSWER)
             line = await asyncio.to_thread(child.stderr.readline)
-            for path in ("/healthz", "/readyz", "/metrics"):
+            for path in ("/healthz", "/readyz", "/_unbroken/", "/metrics"):
                 async with session.get(url + path) as page:
                     assert (page.status, "Unbroken-Request-Id" in page.headers) == (200, True)
                     metrics = await page.text()

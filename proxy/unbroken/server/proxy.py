@@ -1,7 +1,6 @@
 """The request handler: guards and limits first, then a turn."""
 
 import asyncio
-import os
 import time
 from collections.abc import Awaitable, Callable
 
@@ -31,15 +30,11 @@ from unbroken.server.taping import Taping
 from unbroken.server.turn import Turn
 from unbroken.server.websocket import relay_websocket, wants_websocket
 from unbroken.telemetry.logs import log
-from unbroken.telemetry.record import Outcome, Record, Rejection
+from unbroken.telemetry.record import Outcome, Record, Rejection, new_request_id
 from unbroken.upstreams.headers import end_to_end
 from unbroken.upstreams.outbound import Call
 
 Handler = Callable[[web.BaseRequest], Awaitable[web.StreamResponse]]
-
-
-def new_request_id() -> str:
-    return f"ub_{os.urandom(10).hex()}"
 
 
 class Proxy:
@@ -148,7 +143,10 @@ class Proxy:
             return web.Response(
                 text=rejected.problem.message, status=rejected.problem.status, headers=headers
             )
-        return await page(request)
+        response = await page(request)
+        if not response.prepared:
+            response.headers["Unbroken-Request-Id"] = new_request_id()
+        return response
 
     async def _forward(
         self,

@@ -1,11 +1,16 @@
 """What happened to one request. It holds no key, prompt or output, so it may go anywhere."""
 
+import os
 from enum import StrEnum
 
 import msgspec
 
 from unbroken.recovery.events import Usage
 from unbroken.recovery.failures import Cause, Phase, Reason
+
+
+def new_request_id() -> str:
+    return f"ub_{os.urandom(10).hex()}"
 
 
 class Outcome(StrEnum):

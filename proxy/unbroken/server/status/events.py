@@ -9,7 +9,7 @@ from aiohttp import web
 
 from unbroken.server.status.progress import checkpoint, progress
 from unbroken.server.turn import Turn
-from unbroken.telemetry.record import Observer, Record
+from unbroken.telemetry.record import Observer, Record, new_request_id
 
 CHECKPOINT_EVERY = 2.0
 MOST_WATCHERS = 64
@@ -51,7 +51,7 @@ class Events(Observer):
         if len(self._watchers) >= MOST_WATCHERS or request.transport is None:
             text = f"unbroken: {MOST_WATCHERS} clients are watching already\n"
             return web.Response(status=503, text=text, headers={"Retry-After": "5"})
-        response = web.StreamResponse(headers=_HEADERS)
+        response = web.StreamResponse(headers=_HEADERS | {"Unbroken-Request-Id": new_request_id()})
         if request.method == "HEAD":
             return response
         watcher = _Watcher(request.query.get("id"), request.transport)
