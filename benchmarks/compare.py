@@ -147,7 +147,7 @@ def main(quick, rounds):
         return
     page = PAGE.read_text()
     for name, table in tables.items():
-        page = re.sub(rf"(?s)(?<=<!-- {name} -->\n).*?(?=<!-- end -->)", f"{table}\n", page)
+        page = re.sub(rf"(?s)(?<=<!-- {name} -->\n).*?(?=<!-- end -->)", f"{table}\n", page, count=1)
     PAGE.write_text(page)
     panels = {}
     for title in (CPU, FIRST, IDLE):

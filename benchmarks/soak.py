@@ -82,6 +82,7 @@ async def soak(streams):
             verdicts["recovered" if verdict == "whole" and len(case.acts) > 1 else verdict] += 1
             if verdict.isupper():
                 faults.append(f"case {number} ({case.api}, hold {case.hold}): {verdict}")
+                click.echo(faults[-1], err=True)
 
     async with serving(provider().handle) as upstream:
         with Soaked().started(upstream) as proxy:

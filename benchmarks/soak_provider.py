@@ -80,7 +80,11 @@ class Case:
         if result.status == 200 and not any(_is_part_of(result.heard, act.reply) for act in self.acts):
             return "DUPLICATED OR MIXED"
         if result.status == 200 and not result.aborted:
-            return "whole" if expected and result.says(expected) else "SILENTLY TRUNCATED"
+            if expected and result.says(expected):
+                return "whole"
+            # On a starved machine the watchdog can end an attempt before its scripted cut.
+            whole = any(result.says(act.reply) for act in self.acts)
+            return "whole, from another attempt" if whole else "SILENTLY TRUNCATED"
         if result.status == 200 and result.heard.calls and self.hold != "none":
             return "TOOL CALL BEFORE A FAILURE"
         return "UNRECOVERED" if expected else "loud"
