@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from enum import Enum, auto
+from operator import itemgetter
 
 import msgspec
 
@@ -69,10 +70,13 @@ class Plan:
 
     def choose(self, exposure: Exposure, now: float, open_until: Callable[[int], float]) -> tuple[int, float]:
         """The upstream for the next attempt, and the wait for it. An open breaker is passed over."""
-        waits = {i: max(self.links[i].ready_at, open_until(i), now) - now for i in self.candidates(exposure)}
-        closed = (i for i, wait in waits.items() if open_until(i) <= now and self.fits(wait))
-        upstream = next(closed, min(waits, key=waits.__getitem__))
-        return upstream, waits[upstream]
+        waits = {}
+        for upstream in self.candidates(exposure):
+            closes_at = open_until(upstream)
+            wait = waits[upstream] = max(self.links[upstream].ready_at, closes_at, now) - now
+            if closes_at <= now and self.fits(wait):
+                return upstream, wait
+        return min(waits.items(), key=itemgetter(1))
 
     def fits(self, wait: float) -> bool:
         return wait <= max(self.wait_left, 0.0) + CLOCK_STEP

@@ -1,6 +1,7 @@
 """The settings that steer recovery, with their defaults. Times are in seconds."""
 
 from enum import StrEnum
+from functools import cache
 
 import msgspec
 
@@ -11,6 +12,7 @@ HOLDABLE = {"thinking": THINKING, "text": TEXT, "tools": TOOL}
 HOLD_ALL = THINKING | TEXT | TOOL
 
 
+@cache
 def hold_name(hold: int) -> str:
     if hold == HOLD_ALL:
         return "all"

@@ -54,25 +54,15 @@ class Run:
         """Whether the client is the slow side."""
         return self._draining is not None
 
-    def watch(self, scope: asyncio.Timeout, overdue: bool = False) -> None:
+    def watch(self, scope: asyncio.Timeout) -> None:
         """Make `scope` expire when a timer fires."""
-        now = self._loop.time()
-        deadline, cause = self.watchdog.deadline(self.relay.situation())
-        if deadline > now or self.held_up:
-            wait = self.watchdog.shortest if self.held_up else min(deadline - now, self.watchdog.shortest)
-            self._timer = self._loop.call_later(wait + 0.001, self.watch, scope)
-        elif not overdue:  # if it was this process that stood still, bytes are waiting to be read
-            self._timer = self._loop.call_later(_SECOND_LOOK, self.watch, scope, True)
-        else:
-            self.stall = cause
-            scope.reschedule(now)
+        self._timer = self._loop.call_later(self.watchdog.shortest, self._look, scope)
 
     def send(self, data: bytes) -> None:
         if self._outlet.send(data):
             return
-        self._backlog.resize(
-            self._backlog.size + len(data)
-        )  # a released hold is ours until the client reads it
+        # A released hold is ours until the client reads it.
+        self._backlog.resize(self._backlog.size + len(data))
         if self._draining is None and self.answer is not None:
             self.answer.pause()
             self._draining = self._loop.create_task(self._resume_when_drained(self.answer))
@@ -85,6 +75,18 @@ class Run:
         if self._draining is not None:
             self._draining.cancel()
         self._timer = self._draining = None
+
+    def _look(self, scope: asyncio.Timeout, overdue: bool = False) -> None:
+        now = self._loop.time()
+        deadline, cause = self.watchdog.deadline(self.relay.situation())
+        if deadline > now or self.held_up:
+            wait = self.watchdog.shortest if self.held_up else min(deadline - now, self.watchdog.shortest)
+            self._timer = self._loop.call_later(wait + 0.001, self._look, scope)
+        elif not overdue:  # if it was this process that stood still, bytes are waiting to be read
+            self._timer = self._loop.call_later(_SECOND_LOOK, self._look, scope, True)
+        else:
+            self.stall = cause
+            scope.reschedule(now)
 
     async def _resume_when_drained(self, answer: Answer) -> None:
         paused_at = self._loop.time()

@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from unbroken.config import Limits, values
 from unbroken.dialects import find_endpoint, model_in_path
 from unbroken.dialects.base import Facts, PrefillStyle
-from unbroken.dialects.jsontext import Document, nested_deeper_than
+from unbroken.dialects.jsontext import Document, mentions, nested_deeper_than
 from unbroken.dialects.markers import NEEDLE
 from unbroken.recovery.policy import Policy, Seal
 from unbroken.recovery.roles import Prefill
@@ -145,7 +145,7 @@ def _inspect(call: Call, path: str, body: bytes, limits: Limits) -> None:
         and any(upstream.continues for upstream in call.route.upstreams)
         and dialect.continuation(document.copy(), Prefill("", 0), PrefillStyle.PLAIN)
     )
-    call.dialect, call.document, call.has_markers = dialect, document, NEEDLE in body
+    call.dialect, call.document, call.has_markers = dialect, document, mentions(body, NEEDLE)
     call.facts = replace(
         facts,
         model=(facts.model or model_in_path(path) or "")[:128].encode(errors="replace").decode(),

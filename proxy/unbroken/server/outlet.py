@@ -107,8 +107,8 @@ class ClientOutlet(Outlet):
         if self._has_body and "Content-Length" not in headers and self._request.version >= HttpVersion11:
             self._chunked, headers["Transfer-Encoding"] = True, "chunked"
         self.reusable &= "Connection" not in headers
-        fields = [f"{name}: {value}" for name, value in headers.items()]
-        if any("\n" in field or "\r" in field for field in fields):
+        fields = list(map(": ".join, headers.items()))
+        if "\n" in (text := "".join(fields)) or "\r" in text:
             raise ValueError("a line break in a header")
         lines = [f"HTTP/1.1 {status} {responses.get(status, '')}", *fields, "", ""]
         self._head = "\r\n".join(lines).encode(errors="surrogateescape")

@@ -91,10 +91,10 @@ class StreamRelay(Relay):
         if self._decoder is not None:
             data = self._decode(self._decoder, data)
         out = stream.feed(data)
-        if stream.latest != self._latest:
-            self._labels_changed(now)
         if out:
             self._send(out, now)
+        if stream.latest != self._latest:
+            self._labels_changed(now)
         if stream.advances != self._advances:
             self._advances = stream.advances
             run.watchdog.last_output = now

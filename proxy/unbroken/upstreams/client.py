@@ -6,6 +6,7 @@ import ssl
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from contextvars import ContextVar
+from functools import cache
 from typing import Any
 from urllib.request import getproxies_environment
 from weakref import WeakSet
@@ -94,6 +95,11 @@ def _failure(error: Exception, dial: Dial) -> Failure:
     return Failure(Cause.FIN if isinstance(error, aiohttp.ServerDisconnectedError) else Cause.RESET)
 
 
+@cache
+def _connecting_within(seconds: float | None) -> aiohttp.ClientTimeout:
+    return aiohttp.ClientTimeout(connect=seconds)
+
+
 def _session(pooled: bool) -> aiohttp.ClientSession:
     return aiohttp.ClientSession(
         connector=_Connector(pooled),
@@ -135,7 +141,7 @@ class Client:
                 headers=outbound.headers,
                 data=io.BytesIO(body) if len(body) > _SEND_IN_PIECES else body or None,
                 allow_redirects=False,
-                timeout=aiohttp.ClientTimeout(connect=outbound.upstream.timeouts.connect),
+                timeout=_connecting_within(outbound.upstream.timeouts.connect),
                 proxy=self._proxy(outbound.url),
                 ssl=self._tls(outbound),
             )
