@@ -114,6 +114,14 @@ async def test_a_failure_is_in_the_closing_line_and_logs_nothing(monkeypatch):
     assert done.stderr == "unbroken: recovered 0 of 1 request; 1 could not be recovered\n"
 
 
+async def test_a_journal_that_fails_is_in_the_closing_line(monkeypatch, tmp_path):
+    (path := tmp_path / "notes.txt").write_text("not a database" * 100)
+    _, done = await ask(monkeypatch, Act(ANSWER), flags=["--journal", str(path)])
+    assert (done.returncode, done.stderr.count("\n")) == (0, 1)
+    assert done.stderr.startswith("unbroken: 1 request, nothing to recover; the journal failed: ")
+    assert "not a journal" in done.stderr
+
+
 async def test_hold_applies(monkeypatch):
     acts = Act(ANSWER, Fault("reset", "text")), Act(again(ANSWER))
     _, done = await ask(monkeypatch, *acts, flags=["--hold", "all"])

@@ -23,6 +23,7 @@ from unbroken.launch.child import exit_like, supervise
 from unbroken.launch.detours import Detours
 from unbroken.server.listener import ListenError
 from unbroken.server.running import running
+from unbroken.telemetry.logs import printable
 from unbroken.telemetry.record import Observer, Outcome, Record, Rejection
 
 
@@ -38,6 +39,7 @@ class Tally(Observer):
     def __init__(self) -> None:
         self._outcomes: Counter[Outcome | None] = Counter()
         self._causes: Counter[str] = Counter()
+        self.journal_trouble: str | None = None
 
     def finished(self, record: Record) -> None:
         if record.rejection is Rejection.WEBSOCKET:
@@ -47,6 +49,10 @@ class Tally(Observer):
             self._causes.update(f"{cut.cause} in {cut.phase}" for cut in record.cuts)
 
     def __str__(self) -> str:
+        trouble = f"; the journal failed: {printable(self.journal_trouble)}" if self.journal_trouble else ""
+        return self._requests() + trouble
+
+    def _requests(self) -> str:
         total, recovered = self._outcomes.total(), self._outcomes[Outcome.RECOVERED]
         if not total:
             return "no request came through the proxy, so nothing was protected"
@@ -92,8 +98,10 @@ async def _run(words: Sequence[str], config: Config, tally: Tally) -> int:
         server.proxy.configure(replace(server.proxy.config, routes=routes))
         server.proxy.services.observers.append(tally)
         try:
-            return await supervise(launch.command, launch.environment)
+            status = await supervise(launch.command, launch.environment)
         except FileNotFoundError:
             raise NotFoundError(f"{words[0]}: command not found") from None
         except OSError as error:
             raise CannotStartError(f"{words[0]}: cannot be run: {error.strerror}") from None
+    tally.journal_trouble = server.proxy.services.journal.trouble  # its warnings had nowhere to go
+    return status
