@@ -99,6 +99,24 @@ async def test_a_folder_that_cannot_be_written_only_warns(start, tmp_path, caplo
     assert caplog.text.count("requests go on without it") == 1
 
 
+async def test_once_the_file_is_known_to_be_locked_requests_do_not_wait_for_it(start, tmp_path, monkeypatch):
+    rig = await start(Act(ANSWER), top={"journal": str(path := tmp_path / "journal.db")})
+    await rig.ask()
+    await stored(rig)
+    store, claims = rig.proxy.services.journal.store, []
+    with closing(sqlite3.connect(path)) as other:
+        other.execute("BEGIN IMMEDIATE")
+        assert (await rig.ask("chat", {"Idempotency-Key": "finds it locked"})).says(ANSWER)
+        with monkeypatch.context() as patch:
+            patch.setattr(store, "claim", lambda *arguments: claims.append(arguments))
+            assert ((await rig.ask("chat", KEYED)).says(ANSWER), claims) == (True, [])
+
+    async def all_three():
+        return len(await stored(rig)) == 3
+
+    await eventually(all_three)
+
+
 @pytest.mark.skipif(not hasattr(resource, "prlimit"), reason="needs Linux, to limit a process's files")
 async def test_a_disk_that_fills_up_and_empties_again_loses_nothing(start, tmp_path):
     rig = await start(Act(ANSWER), top={"journal": False})

@@ -196,10 +196,8 @@ class Proxy:
 
     async def play(self, call: Call, outlet: Outlet, record: Record, config: Config) -> None:
         if self._taping:
-            turn = self._taping.turn(call, outlet, record, config.limits)
-        else:
-            turn = Turn(call, outlet, record, config.limits, self.services)
-        self.turns[record.id] = turn
+            outlet = self._taping.start(outlet, record, config.limits)
+        turn = self.turns[record.id] = Turn(call, outlet, record, config.limits, self.services)
         try:
             await turn.play()
         finally:

@@ -8,6 +8,7 @@ from unbroken.journal.recorder import Journal
 from unbroken.journal.store import Store
 from unbroken.recovery.stream import Stream
 from unbroken.server.aliases import Aliases, JournalledAliases
+from unbroken.server.attempt import Relay
 from unbroken.server.memory import Pool
 from unbroken.telemetry.logs import RequestLog, log
 from unbroken.telemetry.metrics import Metrics
@@ -27,7 +28,9 @@ class Services:
         self.journal = Journal(store, self.metrics)
         self.aliases: Aliases = JournalledAliases(self.journal)
         self.observers: list[Observer] = [self.metrics, RequestLog(), self.journal]
+        # A capture replaces these two, to see the bytes of each attempt.
         self.new_stream: Callable[[StreamSpec, Record], Stream] = lambda spec, record: spec.build()
+        self.feed_of: Callable[[Relay, Record], Callable[[bytes], None]] = lambda relay, record: relay.feed
 
     def tell(self, news: Callable[[Observer], None]) -> None:
         for observer in self.observers:

@@ -60,11 +60,12 @@ class StreamRelay(Relay):
         self._advances = self._latest = 0
         self._mark = ""
         self._run: Run
+        self._begun = False  # a request can wait for a breaker before its first attempt
         self.pacer = Pacer(limits.hold_time, self._clock())
         self._timer: asyncio.Handle = services.loop.call_later(self.pacer.shortest, self._pace)
 
     def begin(self, run: Run, mark: str, prefill: Prefill | None) -> None:
-        self._run, self._mark = run, mark
+        self._run, self._mark, self._begun = run, mark, True
         self._decoder = self._broken = None
         self._advances = self._latest = 0
         self.stream.begin(mark, prefill)
@@ -226,7 +227,7 @@ class StreamRelay(Relay):
         """Look after a client that is waiting, and come back when it next may need something."""
         now, pacer = self._clock(), self.pacer
         due = [now + pacer.shortest]
-        run: Run | None = getattr(self, "_run", None)
+        run = self._run if self._begun else None
         if not (self.decided or self.delivered_whole or (run and run.held_up)):
             if run and run.answer:
                 due += self._end_long_hold(now)

@@ -1,22 +1,20 @@
 """Captures a turn's bytes for the journal. Nothing here runs unless `journal.capture` is on."""
 
+from collections.abc import Callable
 from typing import cast
 
 from unbroken.config import Limits
 from unbroken.dialects import StreamSpec
 from unbroken.journal.capture import Capture, Feed, Step, TapedStream, digest
 from unbroken.recovery.stream import Stream
-from unbroken.server.attempt import Run
+from unbroken.server.attempt import Relay
 from unbroken.server.memory import Pool, Share
 from unbroken.server.outlet import Outlet
 from unbroken.server.services import Services
-from unbroken.server.turn import Turn
 from unbroken.server.whole import WholeRelay
 from unbroken.telemetry.logs import log
 from unbroken.telemetry.record import Record
-from unbroken.upstreams.answer import Answer
 from unbroken.upstreams.headers import Headers
-from unbroken.upstreams.outbound import Call
 
 _STEP_SIZE = 100  # a step takes memory however short it is
 
@@ -27,10 +25,12 @@ class Taping:
         self._pool = Pool()
         self._tapes: dict[str, _Tape] = {}
         services.new_stream = lambda spec, record: self._tapes[record.id].stream(spec)
+        services.feed_of = lambda relay, record: self._tapes[record.id].feed(relay, len(record.attempts) - 1)
 
-    def turn(self, call: Call, outlet: Outlet, record: Record, limits: Limits) -> Turn:
+    def start(self, outlet: Outlet, record: Record, limits: Limits) -> Outlet:
+        """Returns the outlet that the turn must use."""
         tape = self._tapes[record.id] = _Tape(record.id, outlet, limits, Share(self._pool))
-        return _TapedTurn(call, tape, record, limits, self._services)
+        return tape
 
     def file(self, record: Record) -> None:
         """The turn is over. Its record vouches for the capture."""
@@ -56,9 +56,18 @@ class _Tape(Outlet):
         self._capture.spec = spec
         return cast(Stream, TapedStream(spec.build(), self._note_step))
 
-    def note_body(self, attempt: int, data: bytes) -> None:
-        if self._fits(len(data)):
-            self._capture.bodies.setdefault(attempt, bytearray()).extend(data)
+    def feed(self, relay: Relay, attempt: int) -> Callable[[bytes], None]:
+        """Also notes the answers that never reach the core: errors, and whole messages."""
+        if not isinstance(relay, WholeRelay) or self._capture.truncated:
+            return relay.feed
+        body = self._capture.bodies[attempt] = bytearray()
+
+        def note_and_feed(data: bytes) -> None:
+            if self._fits(len(data)):
+                body.extend(data)
+            relay.feed(data)
+
+        return note_and_feed
 
     def close(self) -> bytes:
         self._share.resize(0)
@@ -93,24 +102,3 @@ class _Tape(Outlet):
                 self._share.size > self._limits.hold_size or total > self._limits.holds_size
             )
         return not self._capture.truncated
-
-
-class _TapedTurn(Turn):
-    """Also notes the answers that never reach the core: errors, and whole messages."""
-
-    def __init__(self, call: Call, tape: _Tape, record: Record, limits: Limits, services: Services) -> None:
-        super().__init__(call, tape, record, limits, services)
-        self._tape = tape
-
-    def _choose_relay(self, run: Run, answer: Answer) -> None:
-        super()._choose_relay(run, answer)
-        if not isinstance(run.relay, WholeRelay):
-            return
-        attempt, feed = len(self.record.attempts) - 1, run.relay.feed
-
-        def note_and_feed(data: bytes) -> None:
-            self._tape.note_body(attempt, data)
-            feed(data)
-
-        self._tape.note_body(attempt, b"")
-        run.relay.feed = note_and_feed  # type: ignore[method-assign]

@@ -176,7 +176,7 @@ class Turn:
                     if accepted and answer.status < 300:
                         accepted()
                     self._choose_relay(run, answer)
-                    cut = await answer.pump(run.relay.feed)
+                    cut = await answer.pump(self._services.feed_of(run.relay, self.record))
         except UpstreamError as error:
             run.record.phase = Phase.WAITING if dial.transport else Phase.CONNECTING
             return error.failure
