@@ -75,6 +75,12 @@ async def headline(contender, source, upstream, results):
         results.add(row, contender, value)
 
 
+async def journal_share(ours, source, upstream, results):
+    with ours.started(upstream), Unbroken(flags=["--journal", "false"]).started(upstream) as without:
+        await asyncio.sleep(1)
+        results.add("CPU that the journal adds (%)", ours, await cost.extra_cpu(ours, without, source))
+
+
 async def details(contender, source, upstream, results):
     with contender.started(upstream):
         await cost.first_event(contender, source, 1000)
@@ -112,12 +118,14 @@ async def measure(quick, rounds):
         lambda: load.SourceConnection(source), "127.0.0.1", 0, backlog=8192
     )
     upstream = f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}"
-    ours, references = Unbroken(), [Unbroken("unbroken, no journal", ["--journal", "false"]), BareRelay()]
+    ours = Unbroken()
+    references = [BareRelay(), Nginx("nginx, stock buffer", bodies_in_memory=False)]
     peers = [peer for peer in [Nginx(), *([] if quick else [TensorZero(), LiteLLM()])] if peer.available()]
     for number in range(rounds):  # in turns, so that a change in the machine's speed hits all alike
         for contender in [ours, *references, *peers]:
             if number == 0 or not isinstance(contender, LiteLLM):
                 await headline(contender, source, upstream, results)
+        await journal_share(ours, source, upstream, results)
     names = [contender.name for contender in [ours, *peers]]
     tables = {"cost": results.table([*names, *(reference.name for reference in references)])}
     if quick:
@@ -152,10 +160,8 @@ def main(quick, rounds):
     panels = {}
     for title in (CPU, FIRST, IDLE):
         heading, unit = title.removesuffix(")").split(" (")
-        panels[heading] = (
-            unit,
-            {name: value for name, value in results.row(title).items() if name != "unbroken, no journal"},
-        )
+        variants_aside = {name: value for name, value in results.row(title).items() if "," not in name}
+        panels[heading] = (unit, variants_aside)
     (PAGE.parent / "images" / "cost.svg").write_text(chart.draw(panels))
 
 

@@ -95,8 +95,11 @@ class Unbroken(Contender):
 
 
 class Nginx(Contender):
-    name = "nginx"
     program = shutil.which("nginx") or "/usr/sbin/nginx"
+
+    def __init__(self, name="nginx", bodies_in_memory=True):
+        """As it comes, nginx passes a request of over 16 KB through a temporary file."""
+        self.name, self._buffer = name, "client_body_buffer_size 16m;" * bodies_in_memory
 
     def command(self, folder, port, upstream):
         server = f"server {upstream.removeprefix('http://')} max_fails=0;"  # named twice, for one retry
@@ -108,7 +111,7 @@ class Nginx(Contender):
             events {{ worker_connections 16000; }}
             http {{
                 access_log off; {temporary}
-                client_max_body_size 64m; client_body_buffer_size 16m;
+                client_max_body_size 64m; {self._buffer}
                 upstream provider {{ {server} {server} keepalive 256; }}
                 server {{
                     listen 127.0.0.1:{port} backlog=4096;

@@ -32,6 +32,13 @@ async def whole_streams(contender, source, api="chat", events=EVENTS):
     return cost, peak
 
 
+async def extra_cpu(contender, other, source):
+    """Percent more CPU than `other` takes, under the same load at the same time, so that noise hits both."""
+    before = [contender.cpu_seconds(), other.cpu_seconds()]
+    await asyncio.gather(whole_streams(contender, source), whole_streams(other, source))
+    return ((contender.cpu_seconds() - before[0]) / (other.cpu_seconds() - before[1]) - 1) * 100
+
+
 async def steady_streams(contender, source, streams):
     """The same total rate over more streams: microseconds for each event, and kilobytes for each stream."""
     source.script("chat", 20_000, streams / TOTAL_RATE)
