@@ -17,6 +17,7 @@ from tests.support.programs import serve
 from tests.support.rig import ANSWER, collect, until
 from unbroken.faults.provider import Act
 from unbroken.faults.scripts import APIS
+from unbroken.journal.sqlite.writers import Writers
 from unbroken.journal.store import Query, StoreError
 
 ERRORS = "unbroken_journal_errors_total"
@@ -43,6 +44,15 @@ async def test_the_default_journal_is_private_and_holds_no_secret(start, tmp_pat
     ]
     async with rig.session.get(f"{rig.server.url}/metrics") as response:
         assert f"{ERRORS} 0.0" in await response.text()
+
+
+@pytest.mark.skipif(not os.path.isdir("/proc/self/fd"), reason="needs Linux, to list open files")
+def test_a_writer_that_asks_whether_it_lives_opens_no_further_file(tmp_path):
+    writers = Writers(tmp_path / "journal.db")
+    writers.join("own")
+    before = os.listdir("/proc/self/fd")
+    assert (writers.living(), len(os.listdir("/proc/self/fd"))) == (["own"], len(before))
+    writers.leave()
 
 
 def foreign_database(path):

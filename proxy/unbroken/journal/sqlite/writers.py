@@ -37,6 +37,8 @@ class Writers:
             path.unlink(missing_ok=True)
 
     def lives(self, writer: str) -> bool:
+        if self._own and self._own[0].name == writer:
+            return True  # SQLite would keep the probe's file open, since closing it drops our lock
         try:
             with closing(connect(self._folder / writer, "mode=ro", 0)) as probe:
                 probe.execute("PRAGMA schema_version")
