@@ -91,6 +91,7 @@ class ClientOutlet(Outlet):
         self._patience = patience
         self._head = b""  # until it has left
         self._has_body = self._chunked = False
+        self._flushing: asyncio.Task[None] | None = None
         self._written = _AlreadyWritten()
         self.reusable = request.keep_alive
         """Whether the connection may carry another request."""
@@ -128,16 +129,13 @@ class ClientOutlet(Outlet):
         """A client that reads nothing for `limits.client_timeout` is dropped."""
         while not self._transport.is_closing() and (unsent := self._transport.get_write_buffer_size()):
             self._transport.set_write_buffer_limits(0)  # or the last bytes could still be ours at exit
-            try:
-                async with asyncio.timeout(self._patience):
-                    return await self._request.writer.drain()
-            except ConnectionError:
-                return None
-            except TimeoutError:
-                if self._transport.get_write_buffer_size() >= unsent:
-                    self._record.rejection = Rejection.CLIENT_TIMEOUT
-                    self.reset()
-        return None
+            if self._flushing is None or self._flushing.done():
+                self._flushing = asyncio.create_task(self._flush())
+            if (await asyncio.wait([self._flushing], timeout=self._patience))[0]:
+                return
+            if self._transport.get_write_buffer_size() >= unsent:
+                self._record.rejection = Rejection.CLIENT_TIMEOUT
+                self.reset()
 
     async def finish(self) -> None:
         self._write(b"", last=b"0\r\n\r\n" if self._chunked else b"")
@@ -159,6 +157,11 @@ class ClientOutlet(Outlet):
             linger = struct.pack("ii", 1, 0)
             self._transport.get_extra_info("socket").setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, linger)
         self._transport.abort()
+
+    async def _flush(self) -> None:
+        """Never cancel this: aiohttp keeps the cancelled future, and every later wait would fail on it."""
+        with suppress(ConnectionError):
+            await self._request.writer.drain()
 
     def _write(self, data: bytes, last: bytes = b"") -> None:
         """Large data is not copied to frame it."""

@@ -63,6 +63,9 @@ class _Connector(aiohttp.TCPConnector):
         dial.reused = connection.protocol in self._used
         dial.connected_at = asyncio.get_running_loop().time()
         self._used.add(connection.protocol)
+        if limit_ciphertext := getattr(connection.transport, "set_read_buffer_limits", None):
+            # A paused TLS connection reads ahead, and uvloop drops that when it meets the connection's end.
+            limit_ciphertext(1, 0)
         return connection
 
 

@@ -1,0 +1,110 @@
+"""A client that reads more slowly than the provider writes still gets every byte, and the right ending."""
+
+import asyncio
+import socket
+import ssl
+from contextlib import asynccontextmanager
+
+import trustme
+
+from tests.support.rig import ANSWER, Result, until
+from unbroken.faults.provider import Act, Fault
+from unbroken.faults.scripts import APIS, Piece, Reply
+
+MORE_THAN_SOCKETS_HOLD = 12 << 20
+LONG = "x" * MORE_THAN_SOCKETS_HOLD
+BODY = b'{"stream":true,"model":"scripted","messages":[]}'
+CHAT = b"POST /test/v1/chat/completions HTTP/1.0\r\nContent-Length: %d\r\n\r\n%b" % (len(BODY), BODY)
+
+
+class Laggard:
+    """Speaks HTTP/1.0, so that a body needs no unframing, and reads nothing unless it is told to."""
+
+    def __init__(self, connection):
+        self._connection = connection
+        self._received = bytearray()
+
+    async def read(self):
+        data = await asyncio.wait_for(asyncio.get_running_loop().sock_recv(self._connection, 1 << 16), 20)
+        self._received += data
+        return data
+
+    async def rest(self, pause=0.0):
+        aborted = False
+        try:
+            while await self.read():  # noqa: ASYNC110
+                await asyncio.sleep(pause)
+        except ConnectionResetError:
+            aborted = True
+        head, _, body = bytes(self._received).partition(b"\r\n\r\n")
+        return Result("chat", int(head.split()[1]), {}, body, aborted)
+
+
+@asynccontextmanager
+async def lagging(rig, request=CHAT):
+    with socket.socket() as connection:
+        connection.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 1 << 16)
+        connection.connect(("127.0.0.1", rig.proxy.config.listen.port))
+        connection.sendall(request)
+        connection.setblocking(False)
+        yield Laggard(connection)
+
+
+def cut_behind(reply, part):
+    """An overload in the same write as all of `part`, so that the attempt ends while the client is behind."""
+    pieces = APIS["chat"].pieces(reply)
+    delivered = b"".join(piece.data for piece in pieces if piece.part in ("opening", part))
+    overload = b'data: {"error":{"message":"Overloaded","type":"server_error"}}\n\n'
+    return Act(pieces=[Piece(part, delivered + overload)], fault=Fault("stall", 1))
+
+
+async def test_one_event_may_take_longer_to_read_than_client_timeout(start):
+    reply = Reply(text=LONG)
+    rig = await start(Act(reply, pace=0.1), top={"limits": {"client_timeout": "2s"}})
+    async with lagging(rig) as client:
+        assert (await client.rest(pause=0.02)).says(reply)
+
+
+async def test_a_retry_reaches_a_client_that_is_still_behind(start):
+    rig = await start(cut_behind(Reply(LONG), "thinking"), Act(ANSWER, pace=0.01))
+    async with lagging(rig) as client:
+        await until(lambda: rig.requests == [2])
+        await rig.provider.received[1].ended.wait()
+        assert (await client.rest()).says(ANSWER)
+
+
+async def test_a_loud_failure_reaches_a_client_that_is_still_behind(start):
+    rig = await start(cut_behind(Reply(text=LONG), "text"))
+    async with lagging(rig) as client:
+        await until(lambda: any(turn.record.reason for turn in rig.proxy.turns.values()) or rig.records)
+        result = await client.rest()
+    assert (result.loud, len(result.heard.text)) == (True, len(LONG))
+
+
+async def test_a_tls_upstream_that_closes_while_the_client_is_behind_loses_nothing(start, tmp_path):
+    authority, context = trustme.CA(), ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    authority.issue_cert("127.0.0.1").configure_cert(context)
+    authority.cert_pem.write_to_path(tmp_path / "ca.pem")
+    connections = asyncio.Queue()
+    server = await asyncio.start_server(lambda *pair: connections.put_nowait(pair), "127.0.0.1", ssl=context)
+    url = f"https://127.0.0.1:{server.sockets[0].getsockname()[1]}"
+    rig = await start(url, top={"ca_file": str(tmp_path / "ca.pem")})
+    piece = b"x" * (1 << 14)
+
+    async with lagging(rig, b"DELETE /test/file HTTP/1.0\r\n\r\n") as client:
+        reader, writer = await connections.get()
+        await reader.readuntil(b"\r\n\r\n")
+        writer.write(b"HTTP/1.1 200 OK\r\n\r\n")  # only the connection's end says where this body ends
+        [turn], sent = rig.proxy.turns.values(), 0
+        while not turn.run.held_up:
+            writer.write(piece)
+            sent += len(piece)
+            await until(lambda sent=sent: turn.run.record.bytes == sent)
+        writer.write(piece)
+        writer.close()
+        await asyncio.sleep(0.05)
+        writer.transport.abort()
+        await asyncio.sleep(0.2)
+        result = await client.rest()
+    server.close()
+    assert (len(result.body), result.aborted) == (sent + len(piece), False)
