@@ -84,6 +84,26 @@ async def test_end_to_end_headers_pass_and_no_others(start):
     assert response.headers["Unbroken-Request-Id"] == (await rig.record(2)).id
 
 
+async def test_headers_that_aiohttp_would_lose_arrive(start):
+    rig = await start(Act(body=b"{}"))
+    reader, writer = await asyncio.open_connection("127.0.0.1", rig.proxy.config.listen.port)
+    writer.write(b"GET /test/x HTTP/1.0\r\nx-beta: a\r\nX-Beta: b\r\nX-Title: Caf\xe9\r\n\r\n")
+    await reader.read()
+    writer.close()
+    headers = rig.provider.received[0].headers
+    assert (headers.getall("x-beta"), headers["X-Title"]) == (["a", "b"], "Café")
+
+
+@pytest.mark.parametrize("how", ["fin", "reset"])
+async def test_an_error_whose_body_is_cut_keeps_its_status_and_is_never_passed_on_in_part(start, how):
+    body = b'{"error":{"message":"no such parameter","type":"its_own"}}'
+    cut, whole = (Act(status=400, body=body, fault=Fault(how, at), pace=0.01) for at in (1, 2))
+    rig = await start(cut, whole)
+    first, second = await rig.ask(), await rig.ask()
+    assert (first.status, first.json["error"]["type"]) == (400, "invalid_request_error")
+    assert (second.status, second.body, second.aborted) == (400, body, False)
+
+
 async def test_a_redirect_goes_to_the_client(start):
     rig = await start(Act(status=307, headers={"Location": "/elsewhere"}))
     result = await rig.send("POST", "/v1/chat/completions", json=APIS["chat"].request)

@@ -4,7 +4,7 @@ import asyncio
 import time
 
 from unbroken.config import Limits
-from unbroken.dialects.jsontext import dumps, loads
+from unbroken.dialects.jsontext import Document, dumps, loads
 from unbroken.dialects.whole import ends_in_error, judge_message
 from unbroken.recovery import timers
 from unbroken.recovery.events import Usage
@@ -92,10 +92,11 @@ class WholeRelay(Relay):
     def end(self, cut: Cause | None) -> Failure | None:
         self.body, self._chunks = b"".join(self._chunks), []
         if self._is_error:
-            self.intact = True
+            plain = self._plain() or b""
+            self.intact = cut is None or Document.parse(plain) is not None
             if cut is not None:
                 self.headers.popall("Content-Length", None)
-            return judge_response(self.status, self.headers, self._plain() or b"", time.time())
+            return judge_response(self.status, self.headers, plain, time.time())
         if cut is not None:
             return Failure(cut)
         failure = self._hidden_failure() if self.status == 200 else None

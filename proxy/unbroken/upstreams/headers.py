@@ -24,6 +24,23 @@ def end_to_end(headers: CIMultiDictProxy[str]) -> Headers:
     return kept
 
 
+def sendable(headers: Headers) -> Headers:
+    """aiohttp loses a repeated header whose name is spelled anew, and bytes that are not UTF-8."""
+    spellings: dict[str, str] = {}
+    return CIMultiDict(
+        (spellings.setdefault(name.lower(), name), value if value.isascii() else _as_utf8(value))
+        for name, value in headers.items()
+    )
+
+
+def _as_utf8(value: str) -> str:
+    raw = value.encode(errors="surrogateescape")
+    try:
+        return raw.decode()
+    except UnicodeError:
+        return raw.decode("latin-1")  # as JavaScript's fetch writes them
+
+
 def split_query(query: str) -> list[tuple[str, str]]:
     """Each parameter's name, and the parameter as it was written."""
     return [(parameter.partition("=")[0], parameter) for parameter in query.split("&") if parameter]

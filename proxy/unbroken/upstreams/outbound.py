@@ -13,7 +13,7 @@ from unbroken.dialects.jsontext import Document
 from unbroken.recovery.policy import Policy
 from unbroken.recovery.roles import Prefill
 from unbroken.upstreams.codings import CODINGS
-from unbroken.upstreams.headers import KEY_HEADERS, KEY_PARAMETERS, Headers, split_query
+from unbroken.upstreams.headers import KEY_HEADERS, KEY_PARAMETERS, Headers, sendable, split_query
 
 _PREFILL_STYLES = {"api.mistral.ai": PrefillStyle.MISTRAL, "api.deepseek.com": PrefillStyle.DEEPSEEK}
 
@@ -98,7 +98,7 @@ def build(call: Call, index: int, prefill: Prefill | None = None) -> Outbound:
         query_string=query,
         encoded=True,
     )
-    return Outbound(upstream, call.method, url, headers, body)
+    return Outbound(upstream, call.method, url, sendable(headers), body)
 
 
 def _credentials(call: Call, upstream: Upstream) -> tuple[Headers, str]:
