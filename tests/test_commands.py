@@ -41,6 +41,16 @@ def test_a_port_in_use_is_explained():
     assert re.search("the port is in use.*--listen", result.stderr)
 
 
+def test_no_extra_is_loaded_until_it_is_used():
+    script = "import sys, unbroken.commands.serve; print(*sys.modules); import redis"
+    result = run(sys.executable, "-c", script)
+    loaded = {name.partition(".")[0] for name in result.stdout.split()}
+    assert (result.returncode, loaded & {"pybreaker", "redis", "opentelemetry", "botocore"}) == (
+        0,
+        {"pybreaker"},
+    )
+
+
 def test_a_bad_flag_is_explained():
     result = run(*UNBROKEN, "serve", "--hold", "tool")
     assert (result.returncode, "did you mean 'tools'" in result.stderr) == (2, True)

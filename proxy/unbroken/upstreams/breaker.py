@@ -12,9 +12,12 @@ from enum import Enum, auto
 from typing import Any
 
 import msgspec
-import pybreaker
 
 from unbroken.recovery.policy import BreakerPolicy
+from unbroken.upstreams.hiding import hiding
+
+with hiding("redis", "tornado"):  # 10 MB, for parts of pybreaker that we do not use
+    import pybreaker
 
 LONGEST_COOLDOWN = 30.0
 PROBE_PATIENCE = 5.0
