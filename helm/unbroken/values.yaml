@@ -37,7 +37,7 @@ env: []
 
 resources:
   requests: {cpu: 100m, memory: 128Mi}
-  # Room for kept requests, held answers and resumable responses: up to 512 MiB each by default.
+  # Room for kept requests (512 MiB by default), held answers and resumable responses (256 MiB each).
   limits: {memory: 2Gi}
 
 securityContext:

@@ -36,7 +36,7 @@ gemini: https://generativelanguage.googleapis.com
 {{- define "unbroken.checkValues" -}}
 {{- $gateway := eq .Values.mode "gateway" -}}
 {{- $routes := toJson .Values.config.routes -}}
-{{- if regexMatch `"api_key":"[^$]` $routes -}}
+{{- if regexMatch `(?i)"api[_-]key":"[^$]` $routes -}}
   {{- fail "an api_key in config would be readable in a ConfigMap; name its Secret under keys, and use api_key_file" -}}
 {{- end -}}
 {{- $credentialHeader := `(?i)"headers":\{(?:"[^"]*":"[^"]*",)*"[^"]*(auth|key|token|secret|cookie|passw)[^"]*":` -}}
@@ -46,11 +46,16 @@ gemini: https://generativelanguage.googleapis.com
 {{- if regexMatch `://[^"/]*:[^$"][^"/]*@` (toJson .Values.config.journal) -}}
   {{- fail "a password in config.journal would be readable in a ConfigMap; name its Secret in redis.url" -}}
 {{- end -}}
-{{- if and $gateway (or (regexMatch `"(api_key(_file)?|sigv4)":` $routes) (regexMatch $credentialHeader $routes)) (not .Values.accessToken) -}}
+{{- if and $gateway (or (regexMatch `(?i)"(api[_-]key([_-]file)?|sigv4)":` $routes) (regexMatch $credentialHeader $routes)) (not .Values.accessToken) -}}
   {{- fail "anyone who reaches this gateway could spend its keys; set accessToken" -}}
 {{- end -}}
 {{- if and .Values.redis.enabled (or .Values.redis.url (not $gateway)) -}}
   {{- fail "redis.enabled is for a gateway that has no redis.url; turn it off" -}}
+{{- end -}}
+{{- $journal := .Values.config.journal -}}
+{{- $namesStore := or (has (kindOf $journal) (list "bool" "string")) (regexMatch `(?i)"store":` (toJson $journal)) -}}
+{{- if and $namesStore (or .Values.redis.enabled .Values.redis.url) -}}
+  {{- fail "config.journal names a store, and so does redis; remove one of them" -}}
 {{- end -}}
 {{- if and (not $gateway) (eq .Values.monitoring.monitor "ServiceMonitor") -}}
   {{- fail "a sidecar has no Service; set monitoring.monitor to PodMonitor" -}}
