@@ -1,6 +1,6 @@
 PYTHON ?= python3
 
-.PHONY: run demo test lint compat benchmark soak lock
+.PHONY: run demo test lint compat benchmark soak journal-kill journal-log lock
 
 run: .venv/ready
 	@.venv/bin/unbroken serve $(ARGS)
@@ -25,6 +25,9 @@ benchmark: .venv/ready .venv-dev/ready .cache/peers/ready
 
 soak: .venv/ready .venv-dev/ready
 	.venv-dev/bin/python -m benchmarks.soak $(ARGS)
+
+journal-kill journal-log: .venv-dev/ready
+	.venv-dev/bin/python -m benchmarks.$(subst -,_,$@) $(ARGS)
 
 # Needs uv.
 COMPILE = uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate pyproject.toml

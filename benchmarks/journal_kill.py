@@ -1,6 +1,6 @@
 """Kills the proxy with SIGKILL at random moments, under keyed load, and checks the journal after each.
 
-python benchmarks/journal_kill.py [ROUNDS]
+make journal-kill [ARGS=ROUNDS]
 """
 
 import asyncio

@@ -1,6 +1,6 @@
 """Times `unbroken log` and `unbroken show` on a large journal, as whole commands, start-up included.
 
-python benchmarks/journal_log.py [REQUESTS]
+make journal-log [ARGS=REQUESTS]
 """
 
 import asyncio

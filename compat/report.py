@@ -41,8 +41,7 @@ provider was involved. [Clients](clients.md) has the set-up for each.
 This page is generated. To make it again, on Linux with `micromamba`:
 
 ```sh
-.ci/install-agents                      # the versions in compat/pins, into .cache/
-.venv-dev/bin/python -m compat          # everything; --client, --fault and --column run a part
+make compat     # installs compat/pins in .cache/; --client, --fault and --column in ARGS run a part
 ```
 
 Run on {date}, on {system} with {cores} cores.

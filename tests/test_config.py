@@ -187,3 +187,25 @@ def test_the_manual_names_every_key():
         *routes.BREAKER,
     ]
     assert [key for key in [*keys, *Limits.__struct_fields__] if not re.search(rf"[`.]{key}`", manual)] == []
+
+
+def test_check_reads_the_variables_that_serve_does(tmp_path):
+    (path := tmp_path / "keyed.yaml").write_text(
+        "routes: {a: {upstreams: [{url: 'http://x', api_key: fake}]}}"
+    )
+    (token := tmp_path / "token").write_text("a-fake-token-that-is-long-enough")
+    variables = {"UNBROKEN_LISTEN": "0.0.0.0:8741", "UNBROKEN_JOURNAL": "false"}
+    refused = CliRunner().invoke(main, ["check", str(path)], env=variables)
+    assert (refused.exit_code, "set access_token" in refused.stderr) == (1, True)
+    variables["UNBROKEN_ACCESS_TOKEN_FILE"] = str(token)
+    passed = CliRunner().invoke(main, ["check", str(path)], env=variables).stdout
+    assert ("listen 0.0.0.0:8741, with an access token" in passed, "journal off" in passed) == (True, True)
+
+
+def test_every_configuration_in_the_docs_is_valid():
+    pages = [page for page in (ROOT / "docs").glob("*.md") if page.name != "kubernetes.md"]
+    examples = [text for page in pages for text in re.findall("(?s)```yaml\n(.*?)```", page.read_text())]
+    assert len(examples) >= 5
+    for example in examples:
+        variables = dict.fromkeys(re.findall(r"\$\{(\w+)", example), "fake")
+        assert parse(example.encode(), ROOT / "example.yaml", environ=variables).routes

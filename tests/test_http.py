@@ -368,6 +368,8 @@ async def test_expect_continue_and_http_1_0(start):
         ("/tset/v1/messages", "did you mean 'test'?"),
         ("/v1/messages", "must include a route's name"),
         ("/test/v1/v1/messages", "Remove /v1 from"),
+        ("/test/v1/chat/completions/chat/completions", "must not end in /chat/completions"),
+        ("/test/v1/messages/v1/messages", "must not end in /messages"),
         ("/test/chat/completions", "needs /v1"),
     ],
 )

@@ -122,6 +122,12 @@ async def test_a_journal_that_fails_is_in_the_closing_line(monkeypatch, tmp_path
     assert "not a journal" in done.stderr
 
 
+def test_what_the_proxy_itself_rejected_is_in_the_closing_line():
+    send = "import os, urllib.request as u; u.urlopen(os.environ['OPENAI_BASE_URL'] + '/../models')"
+    done = run(*python(send))
+    assert done.stderr.endswith("1 request, nothing to recover; the proxy rejected 1 (bad_request)\n")
+
+
 async def test_hold_applies(monkeypatch):
     acts = Act(ANSWER, Fault("reset", "text")), Act(again(ANSWER))
     _, done = await ask(monkeypatch, *acts, flags=["--hold", "all"])

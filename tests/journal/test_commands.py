@@ -148,6 +148,13 @@ async def test_tampered_or_missing_evidence_fails(start, tamper, complaint):
     assert (result.exit_code, complaint in result.stderr) == (1, True)
 
 
+async def test_a_rejected_request_has_no_evidence_and_is_not_told_to_turn_capture_on(start):
+    rig = await start(Act(ANSWER), top=CAPTURE)
+    await rig.ask("chat", {"Unbroken-Hold": "bad"})
+    result = await unbroken("verify", await written(rig))
+    assert (result.exit_code, "rejected (bad_request) before any attempt" in result.stderr) == (1, True)
+
+
 async def test_a_shell_that_sends_more_than_the_core_said_is_caught(start, monkeypatch):
     monkeypatch.setattr("unbroken.server.attempt.Run.send", lambda run, data: run._outlet.send(data * 2))
     rig = await start(Act(ANSWER), top=CAPTURE)

@@ -1,21 +1,22 @@
 from pathlib import Path
+from typing import Any
 
 import click
 import msgspec
 
 from unbroken.commands.options import load_or_exit
-from unbroken.commands.serve import secrets_from_environment
-from unbroken.config import Config, JournalSettings, Overrides, Route
+from unbroken.commands.overrides import override_options, overrides_from
+from unbroken.config import Config, JournalSettings, Route
 from unbroken.journal import open_store
 from unbroken.recovery.policy import hold_name
 
 
 @click.command()
 @click.argument("file", type=Path)
-def command(file: Path) -> None:
-    """Check a configuration file, and show what it means."""
-    token = secrets_from_environment().get("access_token")
-    config = load_or_exit(file, Overrides(access_token=token))
+@override_options
+def command(file: Path, **flags: Any) -> None:
+    """Check a configuration file as `serve` would read it, and show what it means."""
+    config = load_or_exit(file, overrides_from(flags))
     click.echo(f"{file} is valid.\n{describe(config)}")
 
 

@@ -39,12 +39,15 @@ class Tally(Observer):
     def __init__(self) -> None:
         self._outcomes: Counter[Outcome | None] = Counter()
         self._causes: Counter[str] = Counter()
+        self._rejections: Counter[str] = Counter()
         self.journal_trouble: str | None = None
 
     def finished(self, record: Record) -> None:
         if record.rejection is Rejection.WEBSOCKET:
             return  # the same request comes again over HTTP
         self._outcomes[record.outcome] += 1
+        if record.outcome is Outcome.REJECTED:
+            self._rejections[str(record.rejection)] += 1
         if record.outcome is Outcome.RECOVERED:
             self._causes.update(f"{cut.cause} in {cut.phase}" for cut in record.cuts)
 
@@ -60,8 +63,12 @@ class Tally(Observer):
         causes = ", ".join(what + f" x{count}" * (count > 1) for what, count in self._causes.most_common())
         line = f"recovered {recovered} of {requests}" + f" ({causes})" * bool(causes)
         if failed := self._outcomes[Outcome.FAILED]:
-            return f"{line}; {failed} could not be recovered"
-        return line if recovered else f"{requests}, nothing to recover"
+            line += f"; {failed} could not be recovered"
+        elif not recovered:
+            line = f"{requests}, nothing to recover"
+        if self._rejections:
+            line += f"; the proxy rejected {self._rejections.total()} ({', '.join(self._rejections)})"
+        return line
 
 
 @click.command(context_settings={"allow_interspersed_args": False})

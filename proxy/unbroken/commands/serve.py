@@ -1,6 +1,5 @@
 import asyncio
 import gc
-import os
 import signal
 import sys
 from collections.abc import Callable
@@ -12,17 +11,13 @@ import click
 
 from unbroken import __version__
 from unbroken.commands.options import (
-    ca_file_option,
     config_option,
-    hold_option,
-    journal_option,
-    listed,
     load_or_exit,
     run_loop,
-    seal_option,
     setting,
 )
-from unbroken.config import Config, Overrides, Route, load, values
+from unbroken.commands.overrides import override_options, overrides_from
+from unbroken.config import Config, Route, load, values
 from unbroken.config.model import BUILT_IN_ROUTES
 from unbroken.server.listener import ListenError
 from unbroken.server.reload import Reloader
@@ -38,41 +33,17 @@ _VARIABLES = {
 
 @click.command()
 @config_option
-@setting("--upstream", "URL", values.url, "Serve this one upstream at the root.")
-@setting("--listen", "ADDRESS", values.address, "Where to listen. Default: 127.0.0.1:8741.")
-@hold_option
-@seal_option
-@ca_file_option
-@setting("--admin-listen", "ADDRESS", values.address, "A second listener, for probes and metrics only.")
-@setting("--api-key-file", "FILE", Path, "A key to send to --upstream; or set UNBROKEN_API_KEY.")
-@setting("--access-token-file", "FILE", Path, "A token that clients must send; or set UNBROKEN_ACCESS_TOKEN.")
-@setting("--allowed-hosts", "NAMES", listed(values.host), "Host names that clients may use for the proxy.")
-@setting("--allowed-origins", "ORIGINS", listed(values.origin), "Web pages that may use the proxy.")
-@journal_option
-@setting("--drain", "TIME", values.duration, "How long streams may run on after SIGTERM. Default: 10m.")
-@setting("--drain-accept", "TIME", values.duration, "How long new requests are served after it. Default: 5s.")
+@override_options
 @setting("--log-format", "FORMAT", values.one_of({"text": "text", "json": "json"}), "text or json.")
 def command(config: Path | None, log_format: str | None, **flags: Any) -> None:
     """Run the proxy."""
-    overrides = Overrides(**flags, **secrets_from_environment())
+    overrides = overrides_from(flags)
     first = load_or_exit(config, overrides)
     logs.configure(sys.stderr, as_json=log_format == "json" if log_format else not sys.stderr.isatty())
     try:
         run_loop(_serve(first, partial(load, config, overrides)))
     except ListenError as error:
         raise click.ClickException(str(error)) from None
-
-
-def secrets_from_environment() -> dict[str, Any]:
-    """These have no flag, since every user of a machine can read command lines."""
-    secrets = {}
-    for key in ("api_key", "access_token"):
-        if text := os.environ.get(variable := f"UNBROKEN_{key.upper()}"):
-            try:
-                secrets[key] = values.secret(text)
-            except ValueError as error:
-                raise click.ClickException(f"{variable} {error}") from None
-    return secrets
 
 
 async def _serve(config: Config, reload: Callable[[], Config]) -> None:

@@ -58,7 +58,7 @@ def _redis_url(text: str) -> Secret:
             "in the password percent-encoded. A file needs no scheme"
         )
     if find_spec("redis") is None:
-        raise ValueError("Redis needs unbroken's 'redis' extra; install unbroken[redis]")
+        raise ValueError("needs a Redis client; install unbroken with its 'redis' extra")
     return Secret(f"{_SCHEMES[scheme.lower()]}://{rest}")
 
 

@@ -24,6 +24,8 @@ def evidence(record: Record, data: bytes | None) -> Capture:
         raise UnprovenError(
             f"it {'was interrupted' if record.outcome else 'still runs'}, so it has no evidence"
         )
+    if record.capture is None and record.outcome is Outcome.REJECTED:
+        raise UnprovenError(f"it was rejected ({record.rejection}) before any attempt, so it has no evidence")
     if record.capture is None:
         raise UnprovenError("its bytes were not captured; journal.capture: true captures later requests")
     if data is None:

@@ -12,6 +12,7 @@ from unbroken.telemetry.record import Rejection
 _DOT_SEGMENT = re.compile(r"(?:^|[/\\])\.\.?(?:$|[/\\;])")
 _VERSION = r"/v\d+[a-z0-9]*"
 _VERSIONED_APIS = re.compile(r"/(?:chat/completions|responses|messages|embeddings|models)(?:/|$)")
+_DOUBLED_ENDPOINT = re.compile(rf"(/chat/completions|/responses|/messages)/?(?:{_VERSION})?\1$")
 
 
 def find_route(config: Config, path: str) -> tuple[Route, str]:
@@ -44,6 +45,8 @@ def advice_for_404(path: str, body: bytes) -> str | None:
             f"the upstream has no {path}: the version is there twice. Remove {doubled[1]} from the client's "
             "base URL, or from the upstream's URL."
         )
+    if doubled := _DOUBLED_ENDPOINT.search(path):
+        return f"the upstream has no {path}. A base URL must not end in {doubled[1]}: the client adds that."
     about_a_model = re.search(rb"(?i)\b(model|deployment)(?!s)", body)
     if _VERSIONED_APIS.search(path) and not re.search(_VERSION + "/", path) and not about_a_model:
         return f"the upstream has no {path}. The client's base URL probably needs /v1 at its end."
