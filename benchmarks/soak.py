@@ -5,6 +5,7 @@ import json
 import random
 import re
 import signal
+import socket
 import time
 from collections import Counter
 from contextlib import suppress
@@ -37,6 +38,19 @@ class Soaked(Unbroken):
         }
         (folder / "soak.yaml").write_text(json.dumps({"defaults": defaults, "routes": {"soak": upstream}}))
         return [self.program, "serve", "--listen", str(port), "--config", "soak.yaml"], {}
+
+
+def narrow_socket(address):
+    """On loopback the kernel takes megabytes at once, and a slow client would never hold the proxy up."""
+    connection = socket.socket(*address[:3])
+    connection.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 1 << 14)
+    connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_MAXSEG, 1400)
+    return connection
+
+
+def new_session(socket_factory=None):
+    connector = aiohttp.TCPConnector(limit=0, socket_factory=socket_factory)
+    return aiohttp.ClientSession(connector=connector, read_bufsize=1 << 14)
 
 
 async def play(session, url, case):
@@ -78,11 +92,12 @@ async def soak(streams):
     async def work(numbers):
         for number in numbers:
             case = Case.numbered(number)
-            verdict = await play(session, url, case)
+            verdict = await play(narrow if case.manner == "slow" else session, url, case)
             verdicts["recovered" if verdict == "whole" and len(case.acts) > 1 else verdict] += 1
             if verdict.isupper():
                 faults.append(f"case {number} ({case.api}, hold {case.hold}): {verdict}")
-                click.echo(faults[-1], err=True)
+            if verdict not in ("whole", "loud", "left"):
+                click.echo(f"case {number}: {verdict}", err=True)
 
     async with serving(provider().handle) as upstream:
         with Soaked().started(upstream) as proxy:
@@ -90,7 +105,7 @@ async def soak(streams):
             await asyncio.sleep(1)
             before = await at_rest(proxy, url)
             reloading = asyncio.create_task(reload_often(proxy, verdicts))
-            async with aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0)) as session:
+            async with new_session() as session, new_session(narrow_socket) as narrow:
                 for part in range(CHECKPOINTS):
                     numbers = iter(range(streams * part // CHECKPOINTS, streams * (part + 1) // CHECKPOINTS))
                     await asyncio.gather(*(work(numbers) for _ in range(AT_ONCE)))
@@ -99,7 +114,8 @@ async def soak(streams):
             reloading.cancel()
             await asyncio.sleep(POOL_EMPTIES)
             after = await at_rest(proxy, url)
-            click.echo(f"open at the end: {sorted(proxy.open_files())}", err=True)
+            if after["files"] > before["files"]:
+                click.echo(f"open at the end: {sorted(proxy.open_files())}", err=True)
             faults += [line for line in proxy.log.read_text().splitlines() if '"level":"error"' in line]
 
     click.echo(f"before {before}\nafter  {after}")
