@@ -154,6 +154,15 @@ async def test_a_late_save_does_not_take_a_key_from_its_holder(connect):
     assert await connect().holder("key") == RIVAL
 
 
+async def test_a_save_takes_a_key_that_has_come_free(connect):
+    store = connect()
+    await store.claim("key", RIVAL, 60)
+    await store.save("key", RUNNING, 0, b"made during ", 60)
+    await store.save("key", replace(RIVAL, state=State.BROKEN), 0, b"", 60)
+    await store.save("key", DONE, 12, b"an outage", 60)
+    assert await store.holder("key") == replace(DONE, size=21)
+
+
 async def test_what_is_too_old_goes_and_aliases_stay(connect):
     store = connect(age=0.05)
     await store.write(batch(turn("old"), aliases={"a": ("b", "")}, captures={"old": b"bytes"}))

@@ -112,7 +112,7 @@ class Journal(Observer):
 
     async def _keep_writing(self) -> None:
         tidy_at = 0.0
-        while self._task and not self._task.cancelling():
+        while True:
             try:
                 await self._pulse()
                 await self.flush()
@@ -170,7 +170,7 @@ class Journal(Observer):
         started = self._clock()
         try:
             async with asyncio.timeout(patience):
-                answer = await question(self.store)
+                answer = await _cancellable(question(self.store))
         except TimeoutError:
             self._stalled, trouble = True, f"no answer within {patience:g} s"
         except StoreError as error:
@@ -188,3 +188,15 @@ class Journal(Observer):
                 "the journal (%s) failed, and requests go on without it: %s", self.store.name, trouble
             )
         raise StoreError(trouble)
+
+
+async def _cancellable(call: Awaitable[T]) -> T:
+    """The Redis client can swallow a cancellation that comes just as its answer does."""
+    task = asyncio.current_task()
+    assert task is not None
+    before = task.cancelling()
+    try:
+        return await call
+    finally:
+        if task.cancelling() > before:
+            raise asyncio.CancelledError

@@ -143,7 +143,7 @@ class Store(ABC):
 
         Bytes that are there already are skipped, so a call can be repeated. One that would leave a gap, or
         that ends before what is stored does, changes nothing.
-        A response that the store lost or never had starts again at zero, and takes `key` if that is free.
+        A response that the store lost or never had starts again at zero. It takes `key` if that is free.
         Once it has succeeded, it is as durable as the store can make it.
         """
 

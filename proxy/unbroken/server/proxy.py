@@ -69,7 +69,7 @@ class Proxy:
         self.services.client.forget_certificates()
 
     async def close(self) -> None:
-        self._resumption.close()
+        await self._resumption.close()
         await self.services.client.close()
         await self.services.journal.close()
 

@@ -20,7 +20,8 @@ def claim(
     with transaction(db):
         if held := holder(db, writers, key):
             return held
-        _add(db, writer, key, response, keep)
+        _add(db, writer, response, keep)
+        _give_key(db, key, response)
         return response
 
 
@@ -42,7 +43,9 @@ def save(
             if not start <= size <= start + len(data):
                 return size
             if row is None:
-                _add(db, writer, None if holder(db, writers, key) else key, response, keep)
+                _add(db, writer, response, keep)
+            if not holder(db, writers, key):
+                _give_key(db, key, response)
             if new := data[size - start :]:
                 db.execute("INSERT INTO pieces VALUES (?, ?, ?)", (response.id, size, new))
             db.execute(
@@ -82,10 +85,14 @@ def _find(db: Connection, writers: Writers, column: str, value: str) -> Response
     return decode_response(row[0], row[1], writers.lives(row[2])) if row else None
 
 
-def _add(db: Connection, writer: str, key: str | None, response: Response, keep: float) -> None:
+def _add(db: Connection, writer: str, response: Response, keep: float) -> None:
     now = time.time()
-    db.execute("UPDATE responses SET key = NULL WHERE key = ?", (key,))
     db.execute(
-        "INSERT INTO responses VALUES (?, ?, ?, ?, ?, 0, ?)",
-        (response.id, key, writer, now, now + keep, encode_response(response)),
+        "INSERT INTO responses VALUES (?, NULL, ?, ?, ?, 0, ?)",
+        (response.id, writer, now, now + keep, encode_response(response)),
     )
+
+
+def _give_key(db: Connection, key: str, response: Response) -> None:
+    db.execute("UPDATE responses SET key = NULL WHERE key = ?", (key,))
+    db.execute("UPDATE responses SET key = ? WHERE id = ?", (key, response.id))

@@ -15,6 +15,7 @@ from unbroken.server.resume.copier import KEEP_RUNNING, Copier
 from unbroken.server.resume.delivery import Local, Source, Stored, deliver, gone
 from unbroken.server.resume.generation import Generation
 from unbroken.server.resume.key import KEY, Key, refusal
+from unbroken.telemetry.logs import log
 from unbroken.telemetry.record import Record
 
 Play = Callable[[Outlet], Awaitable[None]]
@@ -22,6 +23,7 @@ Play = Callable[[Outlet], Awaitable[None]]
 RETRY_EVERY = 1.0
 MOST_UNSAVED = 1000
 _RETRIES = 1800
+_CLOSING_RETRIES = 3
 
 
 class _Claim(msgspec.Struct):
@@ -39,7 +41,7 @@ class Resumption:
         self._journal = journal
         self._complete = complete
         self._claims: dict[str, _Claim] = {}
-        self._unsaved: dict[asyncio.Task[None], None] = {}
+        self._unsaved: dict[asyncio.Task[None], Copier] = {}
 
     async def answer(self, key: Key, outlet: Outlet, record: Record, config: Config, play: Play) -> None:
         claim = self._claims.get(key.name)
@@ -64,11 +66,13 @@ class Resumption:
                 record.detached = round(loop.time() - started, 3)
             await task
 
-    def close(self) -> None:
+    async def close(self) -> None:
         for claim in self._claims.values():
             claim.generation.cancel()
-        for task in self._unsaved:
-            task.cancel()
+        if self._unsaved:
+            await asyncio.wait(self._unsaved, timeout=_CLOSING_RETRIES * RETRY_EVERY)
+        if lost := sum(task.cancel() for task in self._unsaved):
+            log.warning("%d keyed responses could not be written to the journal", lost)
 
     async def _follow(self, claim: _Claim, key: Key, outlet: Outlet, record: Record) -> None:
         generation = claim.generation
@@ -92,6 +96,7 @@ class Resumption:
         generation = claim.generation
         copier, saved = Copier(self._journal, key.name, generation, keep), True
         try:
+            await self._conclude_earlier(copier)
             with suppress(StoreError):  # then the key holds in this process, until a copy gets through
                 holder = await self._journal.ask(
                     lambda s: s.claim(key.name, generation.so_far(), KEEP_RUNNING)
@@ -105,7 +110,7 @@ class Resumption:
                 finally:
                     copying.cancel()
                     saved = False  # in case the wait is cancelled
-                    saved = await copier.conclude()
+                    saved = await self._conclude(copier)
         finally:
             claim.settled.set()
             generation.release()
@@ -114,13 +119,21 @@ class Resumption:
             else:
                 self._save_later(claim, key, copier)
 
+    async def _conclude(self, copier: Copier) -> bool:
+        return await self._conclude_earlier(copier) and await copier.conclude()
+
+    async def _conclude_earlier(self, copier: Copier) -> bool:
+        """A generation holds its key until the store hears that it failed."""
+        oldest = next((other for other in self._unsaved.values() if other.key == copier.key), copier)
+        return oldest is copier or await oldest.conclude()
+
     def _save_later(self, claim: _Claim, key: Key, copier: Copier) -> None:
         """Until the store is back, a success is replayed from memory."""
 
         async def retry() -> None:
             for _ in range(_RETRIES):
                 await asyncio.sleep(RETRY_EVERY)
-                if await copier.conclude():
+                if await self._conclude(copier):
                     return
 
         def done(task: asyncio.Task[None]) -> None:
@@ -135,7 +148,7 @@ class Resumption:
             oldest.cancel()
         task = asyncio.create_task(retry())
         task.add_done_callback(done)
-        self._unsaved[task] = None
+        self._unsaved[task] = copier
 
     def _free(self, claim: _Claim, key: Key) -> None:
         if self._claims.get(key.name) is claim:

@@ -18,7 +18,7 @@ _QUIET_COPIES = 10  # a store that came back empty gets it again within so many
 class Copier:
     def __init__(self, journal: Journal, key: str, generation: Generation, keep: float) -> None:
         self._journal = journal
-        self._key = key
+        self.key = key
         self._generation = generation
         self._keep = keep
         self._stored = 0
@@ -43,23 +43,29 @@ class Copier:
 
     async def _copy(self, response: Response) -> None:
         setbacks = 0
-        while True:
-            if not self._generation.resumable:
-                await self._save(replace(response, state=State.BROKEN), self._stored, b"")
-                return
-            start = min(self._stored, response.size)
-            # The last piece is a full one, so that the terminal event and the success are stored as one.
-            last = response.size - start <= PIECE
-            end = response.size if last else min(start + PIECE, response.size - PIECE)
-            described = response if last else replace(response, state=State.RUNNING)
-            await self._save(described, start, self._generation.bytes_between(start, end))
+        while setbacks <= 2:
+            described, start, end, last = self._next_piece(response)
+            data = self._generation.bytes_between(start, end)
+            if len(data) != end - start:
+                raise StoreError("the response is no longer in memory")
+            await self._save(described, start, data)
             if self._stored == end and last:
                 return
-            if (setbacks := setbacks + (self._stored != end)) > 2:
-                raise StoreError("the store keeps losing the response")
+            setbacks += self._stored != end  # it lost bytes, or took a save that we had given up on
+        raise StoreError("the store keeps losing the response")
+
+    def _next_piece(self, response: Response) -> tuple[Response, int, int, bool]:
+        """How to describe the response, the bytes' start and end, and whether they are the last."""
+        if not self._generation.resumable:
+            return replace(response, state=State.BROKEN), self._stored, self._stored, True
+        start = min(self._stored, response.size)
+        if response.size - start <= PIECE:
+            return response, start, response.size, True
+        # The last piece is a full one, so that the terminal event and the success are stored as one.
+        return replace(response, state=State.RUNNING), start, min(start + PIECE, response.size - PIECE), False
 
     async def _save(self, response: Response, start: int, data: bytes) -> None:
         keep = {State.RUNNING: KEEP_RUNNING, State.SUCCEEDED: self._keep}.get(response.state, _KEEP_FAILED)
         self._stored = await self._journal.ask(
-            lambda store: store.save(self._key, response, start, data, keep)
+            lambda store: store.save(self.key, response, start, data, keep)
         )

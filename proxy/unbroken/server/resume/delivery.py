@@ -60,13 +60,15 @@ class Stored(Source):
         self._journal = journal
         self._last = replace(response, state=State.RUNNING, status=None)
         self._clock = asyncio.get_running_loop().time
-        self._store_heard = self._advanced = self._clock()
+        self._advanced = self._clock()
+        self._unheard_since: float | None = None
         self._doubted: float | None = None
 
     async def read(self, offset: int) -> tuple[Response, bytes]:
+        asked = self._unheard_since = self._unheard_since or self._clock()
         with suppress(StoreError):
             found = await self._journal.ask(lambda store: store.read(self._last.id, offset))
-            self._store_heard = self._clock()
+            self._unheard_since = None
             if found and found[0].state is not State.INTERRUPTED:
                 self._doubted = None
                 self._advanced = self._clock() if found[1] else self._advanced
@@ -75,7 +77,7 @@ class Stored(Source):
             self._doubted = self._doubted or self._clock()
             if self._clock() > self._doubted + WRITER_PATIENCE:
                 return replace(self._last, state=State.INTERRUPTED), b""
-        lost = self._clock() > self._store_heard + OUTAGE_PATIENCE
+        lost = self._unheard_since is not None and self._clock() > asked + OUTAGE_PATIENCE
         return replace(self._last, state=State.INTERRUPTED if lost else State.RUNNING), b""
 
     async def wait(self) -> None:
