@@ -207,3 +207,42 @@ async def test_a_fallbacks_whole_answer_is_marked_too(start, api):
 async def test_a_fallbacks_redirect_is_no_answer(start):
     rig = await start(DOWN, fallbacks=[[Act(status=308, headers={"Location": "/elsewhere"})]])
     assert (await rig.send("POST", APIS["chat"].path, json=APIS["chat"].request)).body == DOWN.body
+
+
+async def test_a_fallbacks_whole_message_is_no_answer_to_a_request_for_a_stream(start):
+    rig = await start(DOWN, fallbacks=[[Act(body=json.dumps(APIS["chat"].unstreamed(ANSWER)).encode())]])
+    result = await rig.ask()
+    assert (result.status, result.body, rig.requests[1]) == (503, DOWN.body, 1)
+
+
+async def test_a_fallback_that_is_down_does_not_hide_that_the_prompt_is_too_long(start):
+    rig = await start(TOO_LONG, fallbacks=[[Act(status=503)]], fallback_on="context_length")
+    result = await rig.ask()
+    assert (result.status, result.body) == (400, TOO_LONG.body)
+
+
+async def test_a_fallback_keeps_its_conversation_through_a_whole_answer_with_side_effects(start):
+    rig = await start(DOWN, DOWN, Act(ANSWER), fallbacks=[[Act(again(ANSWER)), Act(again(ANSWER, 3))]])
+    await rig.ask("responses")
+    second = await rig.ask("responses", stream=False, previous_response_id="resp_2", tools=[{"type": "mcp"}])
+    assert rig.proxy.config.routes["test"].mark(1).encode() in second.body
+    await rig.ask("responses", previous_response_id="resp_3")
+    assert rig.requests == [2, 3]
+
+
+async def test_both_ids_of_a_response_that_a_fallback_finished_lead_to_that_fallback(start):
+    rig = await start(Act(ANSWER, Fault("reset", "thinking")), DOWN, fallbacks=[[Act(again(ANSWER))]])
+    await rig.ask("responses")
+    for known_as in ("resp_1", "resp_2"):
+        await rig.ask("responses", previous_response_id=known_as)
+        assert rig.providers[1].received[-1].json["previous_response_id"] == "resp_2"
+    assert rig.requests == [2, 3]
+
+
+async def test_a_history_that_a_fallback_compacted_goes_to_that_fallback(start):
+    summary = {"type": "compaction", "id": "cmp_1", "encrypted_content": "only-its-maker-reads-this"}
+    compacted = Act(body=json.dumps({"id": "resp_c", "output": [summary]}).encode())
+    rig = await start(DOWN, DOWN, Act(ANSWER), fallbacks=[[compacted, Act(ANSWER)]])
+    result = await rig.send("POST", "/v1/responses/compact", json={"model": "scripted", "input": []})
+    assert (await rig.ask("responses", input=result.json["output"], store=False)).says(ANSWER)
+    assert (rig.requests, rig.providers[1].received[1].json["input"]) == ([2, 2], [summary])

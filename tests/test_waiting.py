@@ -1,6 +1,8 @@
 """Timers and keep-alives, with their times scaled down."""
 
 import asyncio
+import gzip
+import json
 import time
 
 import pytest
@@ -158,3 +160,27 @@ async def test_a_pause_of_our_own_is_no_stall(start):
         time.sleep(0.5)  # noqa: ASYNC251 - as a suspended laptop would
         await response.read()
     assert ((await rig.record()).outcome, rig.requests) == ("ok", [1])
+
+
+@pytest.mark.parametrize("pace", [0, 0.1])
+async def test_a_fallbacks_compressed_message_after_white_space_is_decoded_and_marked(start, pace):
+    json_type = {"Content-Type": "application/json"}
+    blank = Act(pieces=[Piece("text", b" ")] * 5, fault=Fault("reset", 5), pace=0.03, headers=json_type)
+    body = gzip.compress(json.dumps(APIS["anthropic"].unstreamed(CALL)).encode())
+    coded = Act(body=body, pace=pace, headers={"Content-Encoding": "gzip"})
+    rig = await start(blank, Act(status=503), fallbacks=[[coded]])
+    result = await rig.ask("anthropic", stream=False)
+    signature = rig.proxy.config.routes["test"].mark(1) + CALL.signature
+    assert (result.body[:1], result.json["content"][0]["signature"]) == (b" ", signature)
+
+
+@pytest.mark.parametrize(("api", "events"), [("anthropic", 2), ("responses", 4)])
+async def test_the_time_limit_lets_out_no_text_block_that_may_stay_empty(start, api, events):
+    reply = Reply(text="Hello.")
+    stalled = Act(reply, Fault("stall", events))
+    settings = {"hold": "all", "timeouts": {"silence": "600ms"}, "top": {"limits": {"hold_time": "200ms"}}}
+    result = await (await start(stalled, Act(again(reply)), **settings)).ask(api)
+    blocks = [
+        e for e in result.heard.events if e["type"] in ("content_block_start", "response.output_item.added")
+    ]
+    assert (result.says(reply), len(blocks)) == (True, 1)

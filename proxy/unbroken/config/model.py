@@ -90,6 +90,10 @@ class Route(msgspec.Struct, frozen=True):
         upstream = self.upstreams[index]
         return VIA + sha256(f"{upstream.url} {upstream.model or ''}".encode()).hexdigest()[:8]
 
+    def index_of(self, mark: str) -> int:
+        """The upstream with that mark, or the first if the route no longer has it."""
+        return next((index for index in range(len(self.upstreams)) if self.mark(index) == mark), 0)
+
 
 class Limits(msgspec.Struct, frozen=True):
     request_size: int = 64 * MIB

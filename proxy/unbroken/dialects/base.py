@@ -68,6 +68,10 @@ class Dialect(ABC):
     def scrub(self, request: Document, mark: str) -> None:
         """Remove sealed fragments, and signed thinking that the upstream with `mark` did not make."""
 
+    def bound_to(self, request: Document) -> str:
+        """The mark of a fallback that made a part of the history which no other can read, nor do without."""
+        return ""
+
     def sign_whole(self, answer: Json, mark: str) -> list[str]:
         """Put `mark` on the signatures in an answer that is not streamed. Returns the ids in it."""
         return []

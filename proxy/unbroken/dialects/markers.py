@@ -39,14 +39,16 @@ def drop_fragments(units: list[Json], field_of: Callable[[Json], str | None]) ->
     return units
 
 
-def signature_for(mark: str, signature: Any) -> str | None:
-    """A signature as its maker wrote it, if the upstream with `mark` made it; else None.
+def maker_of(signature: Any) -> str:
+    """The mark of the upstream that made a signature. The first upstream's is empty."""
+    mark = _VIA.match(signature) if isinstance(signature, str) else None
+    return mark.group() if mark else ""
 
-    The first upstream's mark is empty.
-    """
+
+def signature_for(mark: str, signature: Any) -> str | None:
+    """A signature as its maker wrote it, if the upstream with `mark` made it; else None."""
     text = signature if isinstance(signature, str) else ""
-    maker = _VIA.match(text)
-    if text == SEALED or (maker.group() if maker else "") != mark:
+    if text == SEALED or maker_of(text) != mark:
         return None
     return text.replace(mark, "")
 

@@ -37,7 +37,10 @@ class Ending:
     def note(self, setback: Setback, secondary: bool) -> None:
         """A `secondary` error is shown only if the model refused the request and nothing came before."""
         self._latest = setback
-        if not secondary:
+        too_long = self._of_first and self._of_first.failure.verdict is Verdict.CONTEXT_LENGTH
+        if too_long and setback.attempt.first_output is None and not secondary:
+            self._shown = self._of_first  # the agent can compact, but no retry mends a fallback that is down
+        elif not secondary:
             self._shown = setback
             self._of_first = setback if setback.first else self._of_first
         elif not setback.attempt.continuation:

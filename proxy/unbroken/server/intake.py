@@ -155,6 +155,8 @@ def _inspect(call: Call, path: str, body: bytes, limits: Limits) -> None:
     )
     if call.facts.side_effects:
         call.pinned_to = 0  # containers, conversations and prompts live at one provider
+    if call.has_markers and (mark := dialect.bound_to(document)):
+        call.pinned_to = call.route.index_of(mark)
 
 
 async def _follow_reference(call: Call, reference: str, aliases: Aliases) -> None:
@@ -162,8 +164,7 @@ async def _follow_reference(call: Call, reference: str, aliases: Aliases) -> Non
     alias = await aliases.find(reference)
     if alias is None:
         return
-    marks = [call.route.mark(index) for index in range(len(call.route.upstreams))]
-    call.pinned_to = marks.index(alias.mark) if alias.mark in marks else 0
+    call.pinned_to = call.route.index_of(alias.mark)
     if alias.id == reference:
         return
     if call.document is None:

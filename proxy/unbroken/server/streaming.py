@@ -202,8 +202,8 @@ class StreamRelay(Relay):
         (clients_id, real_id), envelope.alias = envelope.alias, None
         if clients_id != real_id or self._mark:
             aliases.remember(clients_id, Alias(real_id, self._mark))
-        for item_id in envelope.stored_ids if self._mark else ():
-            aliases.remember(item_id, Alias(item_id, self._mark))
+        for stored_id in {real_id, *envelope.stored_ids} - {clients_id} if self._mark else ():
+            aliases.remember(stored_id, Alias(stored_id, self._mark))
 
     def _count_held(self, now: float) -> None:
         gate, limits, partial = self.stream.gate, self._limits, len(self.stream.reader.pending)
@@ -241,12 +241,13 @@ class StreamRelay(Relay):
     def _end_long_hold(self, now: float) -> list[float]:
         stream, pacer = self.stream, self.pacer
         if pacer.hold_until <= now and stream.gate.next_in_line is not None:
-            self._lift("hold_time", now)
-        if (
-            pacer.open_envelope_at <= now
-            and stream.envelope.opens_with_event
-            and (out := stream.open_envelope())
-        ):
+            if stream.gate.holds_content or stream.reader.thinking_open:
+                self._lift("hold_time", now)
+            elif out := stream.open_envelope():  # and no more: a text block that stayed empty is invalid
+                self._send(out, now)
+                pacer.last_content = now
+        envelope_due = pacer.open_envelope_at <= now and stream.envelope.opens_with_event
+        if envelope_due and (out := stream.open_envelope()):
             self._send(out, now)
         return [time for time in (pacer.hold_until, pacer.open_envelope_at) if time > now]
 

@@ -192,16 +192,16 @@ class Turn:
         if self._relay and dialect and answer.status == 200 and dialect.wire.carries(answer.content_type):
             self._relay.accept(answer)
             return
-        # A redirect from an upstream that we chose would send the client somewhere that it did not.
-        failed = answer.status >= (300 if self._plan.on_fallback or run.record.continuation else 400)
+        substitute = self._plan.on_fallback or run.record.continuation
+        mark = self._call.route.mark(self._plan.current)
         run.relay = WholeRelay(
-            self._call, run, answer, self._outlet, self._limits, self._held, failed, self._relay
+            self._call, run, answer, self._outlet, self._limits, self._held, self._relay, substitute, mark
         )
 
     def _sign_whole_answer(self, run: Run) -> None:
         mark = self._call.route.mark(self._plan.current)
         if mark and isinstance(run.relay, WholeRelay):
-            ids = run.relay.sign(mark)
+            ids = run.relay.sign()
             for stored_id in ids if self._call.facts.stored else ():
                 self._services.aliases.remember(stored_id, Alias(stored_id, mark))
 

@@ -48,9 +48,11 @@ class WholeRelay(Relay):
         outlet: Outlet,
         limits: Limits,
         share: Share,
-        is_error: bool,
         stream: StreamRelay | None,
+        substitute: bool,
+        mark: str,
     ) -> None:
+        """A `substitute` is an answer that the client did not ask for: a fallback's, or a continuation."""
         self._call = call
         self._run = run
         self._answer = answer
@@ -62,7 +64,10 @@ class WholeRelay(Relay):
         self._blank = True
         self._quiet_until = self._clock() + timers.KEEPALIVE_EVERY
         self._chunks: list[bytes] = []
-        self._is_error = is_error
+        self._substitute = substitute
+        self._mark = mark
+        # A substitute's redirect would send the client somewhere that it did not choose.
+        self._is_error = answer.status >= (300 if substitute else 400)
         self._stream = stream
         self.status, self.headers = answer.status, answer.headers
         self.body = b""
@@ -107,23 +112,24 @@ class WholeRelay(Relay):
             return Failure(Cause.MALFORMED, Verdict.PERMANENT)
         if self._outlet.status is not None and not self.live:
             self.body = self._plain() or b""  # it follows white space that had no coding
+            self.headers.popall("Content-Encoding", None)
         self.intact = failure is None or not failure.transient
         return failure
 
     def situation(self) -> Situation:
         return Situation(streaming=False, decided=self._is_error)
 
-    def sign(self, mark: str) -> list[str]:
+    def sign(self) -> list[str]:
         """Mark a fallback's signatures, as in a stream. Returns the ids that it may have stored."""
         dialect, plain = self._call.dialect, self._plain()
         try:
             answer, original = loads(plain or b""), loads(plain or b"")
         except ValueError:
             return []
-        if dialect is None or self.live or not isinstance(answer, dict):
+        if dialect is None or not isinstance(answer, dict):
             return []
-        ids = dialect.sign_whole(answer, mark)
-        if answer != original:
+        ids = dialect.sign_whole(answer, self._mark)
+        if answer != original and not self.live:
             self.body = dumps(answer)
             self.headers.popall("Content-Encoding", None)
             self.headers["Content-Length"] = str(len(self.body))
@@ -135,18 +141,22 @@ class WholeRelay(Relay):
 
     @property
     def _client_reads_a_stream(self) -> bool:
-        return self._stream is not None and self._outlet.status is not None and not self.live
+        expects_events = self._substitute or self._outlet.status is not None
+        return self._stream is not None and expects_events and not self.live
 
     def _hold(self, data: bytes, waited_long: bool) -> None:
         self._chunks.append(data)
         self._blank &= data.isspace()
         size, limits = self._run.record.bytes, self._limits
         over_limit = self._share.resize(size) > limits.holds_size or size > limits.hold_size
-        opaque = self._call.dialect is None or "Content-Encoding" in self.headers
+        coded = "Content-Encoding" in self.headers
         if self._is_error or self._client_reads_a_stream:
             if size > SMALL:
                 self._answer.stop()
-        elif over_limit or (waited_long and opaque):
+        elif coded and self._outlet.status is not None:  # the client has headers that name no coding
+            if over_limit:
+                self._answer.stop()
+        elif over_limit or (waited_long and (coded or self._call.dialect is None)):
             self._go_live()
         elif waited_long and self._blank and self._stream is None:
             self._pass_white_space()
@@ -167,7 +177,7 @@ class WholeRelay(Relay):
         self._chunks = []
 
     def _worth_holding(self) -> bool:
-        if self._outlet.status is not None:
+        if self._outlet.status is not None or (self._mark and self._call.dialect):
             return True
         if self._call.facts.side_effects:
             return False

@@ -3,7 +3,7 @@
 from unbroken.dialects.base import Dialect, Facts, text_of
 from unbroken.dialects.chat.envelope import error_body
 from unbroken.dialects.jsontext import Document, Json, dig, objects, without
-from unbroken.dialects.markers import SEALED, TOMBSTONE, signature_for
+from unbroken.dialects.markers import SEALED, TOMBSTONE, maker_of, signature_for
 from unbroken.dialects.responses.envelope import ResponseEnvelope
 from unbroken.dialects.responses.reader import ResponseReader, sign_items
 from unbroken.dialects.wires.sse import NamedSse
@@ -40,6 +40,10 @@ class Responses(Dialect):
     def scrub(self, request: Document, mark: str) -> None:
         for key in ("input", "items"):
             request.rewrite(key, lambda items: _own_reasoning(_without_fragments(items), mark))
+
+    def bound_to(self, request: Document) -> str:
+        summaries = [item for item in request.select("input", b'"compaction"') if _is_compaction(item)]
+        return maker_of(summaries[-1].get("encrypted_content")) if summaries else ""
 
     def sign_whole(self, answer: Json, mark: str) -> list[str]:
         items = objects(answer.get("output"))
@@ -87,6 +91,10 @@ def _is_thinking(item: Json) -> bool:
     return item.get("type") == "reasoning"
 
 
+def _is_compaction(item: Json) -> bool:
+    return item.get("type") == "compaction"
+
+
 def _own_reasoning(items: list[Json], mark: str) -> list[Json]:
     kept = []
     orphaned = False
@@ -99,6 +107,9 @@ def _own_reasoning(items: list[Json], mark: str) -> list[Json]:
             if content is not None:
                 restored = {**item, "encrypted_content": content or None}
                 kept.append(restored if mark and item.get("encrypted_content") else item)
+            continue
+        if _is_compaction(item) and (maker := maker_of(item.get("encrypted_content"))):
+            kept.append({**item, "encrypted_content": item["encrypted_content"].removeprefix(maker)})
             continue
         orphaned &= item.get("role") in ("assistant", None) and item.get("type") != "item_reference"
         # An item that keeps its id must follow its reasoning.

@@ -149,5 +149,5 @@ class ResponseReader(JsonReader[Body]):
 
 def sign_items(items: list[Json], mark: str) -> None:
     for item in items:
-        if item.get("type") == "reasoning":
+        if item.get("type") in ("reasoning", "compaction"):
             item["encrypted_content"] = mark + text_of(item.get("encrypted_content"))
