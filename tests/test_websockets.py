@@ -1,9 +1,18 @@
+import asyncio
+
 import aiohttp
 import pytest
 from aiohttp import WSMsgType, web
 
 from tests.support.rig import until
 from unbroken.faults.provider import Act
+
+HANDSHAKE = {
+    "Connection": "Upgrade",
+    "Upgrade": "websocket",
+    "Sec-WebSocket-Version": "13",
+    "Sec-WebSocket-Key": "A" * 22 + "==",
+}
 
 
 async def test_an_upgrade_on_a_responses_path_gets_426(start):
@@ -72,11 +81,54 @@ async def test_a_cut_websocket_stays_a_cut(echo):
 @pytest.mark.parametrize("status", [302, 401])
 async def test_a_refused_handshake_passes_and_is_not_followed(start, status):
     rig = await start(Act(status=status, body=b"no", headers={"Location": "/elsewhere"}))
-    handshake = {
-        "Connection": "Upgrade",
-        "Upgrade": "websocket",
-        "Sec-WebSocket-Version": "13",
-        "Sec-WebSocket-Key": "A" * 22 + "==",
-    }
-    result = await rig.send("GET", "/v1/realtime", headers=handshake)
+    result = await rig.send("GET", "/v1/realtime", headers=HANDSHAKE)
     assert (result.status, result.body, rig.requests) == (status, b"no", [1])
+
+
+async def test_a_refusal_that_comes_in_pieces_arrives_whole(start):
+    rig = await start(Act(status=401, body=b'{"error":"no such key"}', pace=0.05))
+    assert (await rig.send("GET", "/v1/realtime", headers=HANDSHAKE)).json == {"error": "no such key"}
+
+
+async def test_the_upstreams_headers_come_with_the_upgrade(start):
+    async def handler(request):
+        socket = web.WebSocketResponse()
+        socket.headers["x-request-id"] = "req_1"
+        await socket.prepare(request)
+        await socket.receive()
+        return socket
+
+    rig = await start(handler)
+    async with rig.session.get(f"{rig.url}/v1/realtime", headers=HANDSHAKE) as response:
+        assert (response.status, response.headers["x-request-id"]) == (101, "req_1")
+
+
+@pytest.mark.parametrize("closer", ["client", "upstream"])
+async def test_a_side_that_is_behind_and_still_talking_gets_all_that_came_before_the_close(start, closer):
+    heard = asyncio.get_running_loop().create_future()
+
+    async def say_it_all_and_close(socket):
+        for _ in range(100):
+            await socket.send_bytes(bytes(1 << 16))
+        await socket.close(code=4003)
+
+    async def listen_slowly(socket):
+        count = 0
+        while (message := await socket.receive()).type is WSMsgType.BINARY:
+            count += 1
+            await socket.send_str("still here")
+            await asyncio.sleep(0.005)
+        heard.set_result((count, message.data))
+
+    roles = [say_it_all_and_close, listen_slowly]
+    client, upstream = roles if closer == "client" else reversed(roles)
+
+    async def handler(request):
+        await (socket := web.WebSocketResponse()).prepare(request)
+        await upstream(socket)
+        return socket
+
+    rig = await start(handler)
+    async with rig.session.ws_connect(f"{rig.url}/v1/realtime") as socket:
+        await client(socket)
+    assert await asyncio.wait_for(heard, 10) == (100, 4003)

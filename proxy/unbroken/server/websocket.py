@@ -5,6 +5,7 @@ from contextlib import suppress
 
 import aiohttp
 from aiohttp import WSMsgType, web
+from multidict import CIMultiDict
 
 from unbroken.config import Limits
 from unbroken.recovery.explain import explain
@@ -14,9 +15,11 @@ from unbroken.server.rejection import RejectedError
 from unbroken.telemetry.record import Outcome, Record, Rejection
 from unbroken.upstreams import outbound
 from unbroken.upstreams.client import Client, HandshakeRefusedError, UpstreamError
+from unbroken.upstreams.headers import Headers
 from unbroken.upstreams.outbound import Call
 
 Socket = web.WebSocketResponse | aiohttp.ClientWebSocketResponse
+_FRAMES = (WSMsgType.TEXT, WSMsgType.BINARY, WSMsgType.PING, WSMsgType.PONG, WSMsgType.CLOSE)
 
 
 def wants_websocket(request: web.BaseRequest) -> bool:
@@ -35,10 +38,9 @@ async def relay_websocket(
         raise RejectedError(Rejection.BAD_REQUEST, 400, "the WebSocket handshake is not valid")
 
     offered = [p.strip() for p in ",".join(call.headers.getall("Sec-WebSocket-Protocol", ())).split(",") if p]
-    for name in [name for name in call.headers if name.lower().startswith("sec-websocket-")]:
-        call.headers.popall(name, None)
+    call.headers = _without_handshake(call.headers)
     try:
-        upstream = await client.websocket(outbound.build(call, 0), offered, limits.event_size)
+        upstream, headers = await client.websocket(outbound.build(call, 0), offered, limits.event_size)
     except HandshakeRefusedError as refusal:
         record.outcome = Outcome.PROVIDER_ERROR
         refusal.headers["Content-Length"] = str(len(refusal.body))
@@ -56,45 +58,51 @@ async def relay_websocket(
         compress=False,
         max_msg_size=limits.request_size,
     )
+    downstream.headers.extend(_without_handshake(headers))
     downstream.headers.update(outlet.own_headers)
     record.status, record.upstream, record.outcome = 101, call.route.upstreams[0].name, Outcome.OK
     try:
         await downstream.prepare(request)
-        if not await _relay(downstream, upstream):
+        if not await _relay(downstream, upstream, limits.client_timeout):
             record.outcome = Outcome.FAILED
-            if request.transport:
-                request.transport.abort()  # a close frame would make a cut look orderly
+        await outlet.drain()
+        if request.transport:
+            request.transport.abort()  # or aiohttp would add a close frame, and make a cut look orderly
     finally:
         await upstream.close(code=aiohttp.WSCloseCode.GOING_AWAY)
     return None
 
 
-async def _relay(one: Socket, other: Socket) -> bool:
-    """Returns whether it ended with a close frame, which both sides then get."""
-    pumps = {asyncio.create_task(_pump(*pair)): pair for pair in ((one, other), (other, one))}
+async def _relay(one: Socket, other: Socket, patience: float) -> bool:
+    """Returns whether it ended with a close frame."""
+    pumps = [asyncio.create_task(_pump(one, other)), asyncio.create_task(_pump(other, one))]
     try:
-        [first, *_], _ = await asyncio.wait(pumps, return_when=asyncio.FIRST_COMPLETED)
+        done, _ = await asyncio.wait(pumps, return_when=asyncio.FIRST_COMPLETED)
+        if orderly := any(pump.result() for pump in done):
+            await asyncio.wait(pumps, timeout=patience)  # the other side reads up to that frame, and answers
+        return orderly
     finally:
         for pump in pumps:
             pump.cancel()
-    await asyncio.wait(pumps)
-    last = first.result()
-    if last is None or last.type is not WSMsgType.CLOSE:
-        return False
-    for socket in reversed(pumps[first]):
-        await socket.close(code=last.data or aiohttp.WSCloseCode.OK, message=(last.extra or "").encode())
-    return True
 
 
-async def _pump(source: Socket, target: Socket) -> aiohttp.WSMessage | None:
-    """Returns the message that ended it."""
-    with suppress(ConnectionError):
-        while True:
-            message = await source.receive()
-            if message.type is WSMsgType.TEXT:
-                await target.send_str(message.data)
-            elif message.type in (WSMsgType.BINARY, WSMsgType.PING, WSMsgType.PONG):
-                await target.send_frame(bytes(message.data), message.type)
-            else:
-                return message
-    return None
+async def _pump(source: Socket, target: Socket) -> bool:
+    """Passes messages on, up to and with a close frame. Returns whether there was one."""
+    while (message := await source.receive()).type in _FRAMES:
+        with suppress(ConnectionError):  # the other pump reports that, after what the target had sent
+            await target.send_frame(_payload(message), message.type)
+        if message.type is WSMsgType.CLOSE:
+            return True
+    return False
+
+
+def _payload(message: aiohttp.WSMessage) -> bytes:
+    if message.type is WSMsgType.CLOSE:
+        return message.data.to_bytes(2) + (message.extra or "").encode() if message.data else b""
+    return message.data.encode() if message.type is WSMsgType.TEXT else bytes(message.data)
+
+
+def _without_handshake(headers: Headers) -> Headers:
+    """Each side's handshake is aiohttp's to make."""
+    ours = ("sec-websocket-", "content-length")
+    return CIMultiDict(pair for pair in headers.items() if not pair[0].lower().startswith(ours))

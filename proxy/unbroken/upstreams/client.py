@@ -15,6 +15,7 @@ import aiohttp
 import msgspec
 from aiohttp.connector import Connection
 from aiohttp.http import HttpProcessingError
+from multidict import CIMultiDict
 from yarl import URL
 
 from unbroken.recovery.failures import Cause, Failure, Verdict
@@ -46,6 +47,8 @@ class Dial(msgspec.Struct):
     transport: asyncio.Transport | None = None
     reused: bool = False
     connected_at: float = 0.0
+    handshake: Headers = msgspec.field(default_factory=CIMultiDict)
+    """The headers that answered a WebSocket's upgrade."""
 
 
 _dial: ContextVar[Dial] = ContextVar("dial")
@@ -77,11 +80,22 @@ async def _name_failures(
         response = await send(request)
     except (aiohttp.ClientError, HttpProcessingError, OSError) as error:
         raise UpstreamError(_failure(error, _dial.get())) from None
-    if "Sec-WebSocket-Key" in request.headers and response.status != 101:
-        async with response:  # aiohttp would follow a redirect, and drop any other answer's body
-            body = await response.content.read(_SEND_IN_PIECES)
-        raise HandshakeRefusedError(response.status, end_to_end(response.headers), body)
+    if "Sec-WebSocket-Key" in request.headers:
+        await _note_handshake(response)
     return response
+
+
+async def _note_handshake(response: aiohttp.ClientResponse) -> None:
+    """aiohttp would hide its headers, follow a redirect, and drop a refusal's body."""
+    headers = _dial.get().handshake = end_to_end(response.headers)
+    if response.status == 101:
+        return
+    async with response:
+        try:
+            body = await response.content.readexactly(_SEND_IN_PIECES)
+        except asyncio.IncompleteReadError as shorter:
+            body = shorter.partial
+    raise HandshakeRefusedError(response.status, headers, body)
 
 
 def _failure(error: Exception, dial: Dial) -> Failure:
@@ -160,13 +174,13 @@ class Client:
 
     async def websocket(
         self, outbound: Outbound, protocols: list[str], limit: int
-    ) -> aiohttp.ClientWebSocketResponse:
+    ) -> tuple[aiohttp.ClientWebSocketResponse, Headers]:
         """Raises `UpstreamError` or `HandshakeRefusedError`."""
-        _dial.set(Dial())
+        _dial.set(dial := Dial())
         await _sign(outbound)
         try:
             async with asyncio.timeout(outbound.upstream.timeouts.silence):
-                return await self._pooled.ws_connect(
+                socket = await self._pooled.ws_connect(
                     outbound.url,
                     headers=outbound.headers,
                     protocols=protocols,
@@ -180,6 +194,7 @@ class Client:
             raise UpstreamError(Failure(Cause.SILENCE)) from None
         except aiohttp.ClientError:
             raise UpstreamError(Failure(Cause.MALFORMED)) from None
+        return socket, dial.handshake
 
     def _proxy(self, url: URL) -> URL | None:
         return proxy_for(url, self._proxies) if self._proxies else None
