@@ -17,6 +17,8 @@ from tests.support.rig import ANSWER, CALL, collect
 from unbroken.commands import demo
 from unbroken.commands.serve import banner
 from unbroken.config import load
+from unbroken.dialects import DIALECTS
+from unbroken.faults import injector
 from unbroken.faults.provider import Act, Fault, Provider
 from unbroken.faults.scripts import APIS
 
@@ -147,3 +149,8 @@ def test_the_demo_runs_when_installed_outside_the_checkout(tmp_path, source):
         3,
         True,
     )
+
+
+def test_the_injector_can_break_every_dialect_in_its_own_framing():
+    framings = {name: api.content_type for name, api in injector._APIS.items()}
+    assert framings == {name: dialect.wire.content_type for name, dialect in DIALECTS.items()}

@@ -246,3 +246,10 @@ async def test_a_history_that_a_fallback_compacted_goes_to_that_fallback(start):
     result = await rig.send("POST", "/v1/responses/compact", json={"model": "scripted", "input": []})
     assert (await rig.ask("responses", input=result.json["output"], store=False)).says(ANSWER)
     assert (rig.requests, rig.providers[1].received[1].json["input"]) == ([2, 2], [summary])
+
+
+async def test_a_converse_fallback_that_signs_nothing_gets_no_signature_back(start):
+    rig = await start(DOWN, fallbacks=[[Act(ANSWER)]])
+    await rig.ask("bedrock-converse", **history("bedrock-converse", rig.proxy.config.routes["test"].mark(1)))
+    [reasoning, _] = rig.providers[1].received[0].json["messages"][0]["content"]
+    assert reasoning == {"reasoningContent": {"reasoningText": {"text": "t"}}}

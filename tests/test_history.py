@@ -1,5 +1,6 @@
 """Markers in stored conversations. They are written out here because every release must recognise them."""
 
+import base64
 import gzip
 import json
 
@@ -149,3 +150,16 @@ async def test_half_a_surrogate_pair_does_not_hide_a_fragment(start):
     rig, half = await start(Act()), {"role": "user", "content": "cut \ud83d"}
     await rig.send("POST", "/v1/messages", json={"messages": [half, said(FRAGMENT)]})
     assert rig.provider.received[0].json == {"messages": [half]}
+
+
+async def test_a_fragment_is_removed_from_the_encoded_request_whose_tokens_bedrock_counts(start):
+    def counting(*blocks):
+        request = {"messages": [{"role": "assistant", "content": blocks}]}
+        encoded = base64.b64encode(json.dumps(request, separators=(",", ":")).encode())
+        return {"input": {"invokeModel": {"body": encoded.decode()}}}
+
+    fragment, text = {"type": "thinking", "signature": "unbroken-sealed-v1"}, {"type": "text", "text": "Hi"}
+    rig = await start(Act(body=b"{}"))
+    for sent in (counting(fragment, text), {"input": {"invokeModel": {"body": "é"}}}):
+        await rig.send("POST", "/model/m/count-tokens", json=sent)
+    assert [received.json for received in rig.provider.received] == [counting(text), sent]

@@ -1,10 +1,12 @@
 """The rule, end to end: real sockets and real resets, on every API."""
 
+import json
+
 import pytest
 
 from tests.support.rig import ANSWER, CALL, MAIN_APIS, TEXT_THEN_CALL, again, stream_of
 from unbroken.faults.provider import Act, Fault
-from unbroken.faults.scripts import APIS
+from unbroken.faults.scripts import APIS, Piece
 
 every_api = pytest.mark.parametrize("api", APIS)
 QUICK = {"idle": "300ms", "silence": "300ms"}
@@ -224,3 +226,10 @@ async def test_a_finish_reason_that_more_output_follows_completes_nothing(start)
     second_call = [piece for piece in pieces if piece.part == "tool"][:2]
     rig = await start(Act(pieces=pieces + second_call, fault=Fault("reset", 99)), Act(again(CALL)))
     assert (await rig.ask()).says(CALL)
+
+
+async def test_a_retrys_refusal_joins_the_array_that_is_open(start):
+    error = {"error": {"code": 400, "message": "no", "status": "INVALID_ARGUMENT"}}
+    refusal = Act(pieces=[Piece("text", json.dumps([error]).encode())])
+    result = await (await start(Act(ANSWER, Fault("reset", "thinking")), refusal)).ask("gemini-array")
+    assert (json.loads(result.body + b"]")[-1], result.aborted) == (error, True)

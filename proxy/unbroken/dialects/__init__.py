@@ -34,6 +34,8 @@ class Endpoint(msgspec.Struct, frozen=True):
     dialect: Dialect
     repeatable: bool = True
     """False where the provider creates something that lasts; fragments are still removed there."""
+    encoded: bool = False
+    """Whether the history can come in base64, where a search for markers finds none."""
 
 
 _ENDINGS = {
@@ -48,7 +50,8 @@ _ENDINGS = {
     r"/cachedContents": Endpoint(GEMINI, repeatable=False),
     r"/api/chat": Endpoint(OLLAMA),
     r"/api/generate": Endpoint(OLLAMA_GENERATE),
-    r"/model/[^/]+/(?:converse|converse-stream|count-tokens)": Endpoint(CONVERSE),
+    r"/model/[^/]+/converse(?:-stream)?": Endpoint(CONVERSE),
+    r"/model/[^/]+/count-tokens": Endpoint(CONVERSE, encoded=True),
     r"/model/[^/]+/invoke(?:-with-response-stream)?": Endpoint(INVOKE),
 }
 _PATTERNS = [(re.compile(ending + "/?$"), endpoint) for ending, endpoint in _ENDINGS.items()]

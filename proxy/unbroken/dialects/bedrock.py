@@ -1,12 +1,14 @@
 """Amazon Bedrock: Converse, and Invoke, which wraps a model's own events."""
 
+from base64 import b64decode, b64encode
+from contextlib import suppress
 from typing import Any
 
 import msgspec
 
 from unbroken.dialects.anthropic import Anthropic
 from unbroken.dialects.base import Dialect, Facts, JsonReader, text_of
-from unbroken.dialects.jsontext import Document, Json, dig, objects
+from unbroken.dialects.jsontext import Document, Json, dig, objects, without
 from unbroken.dialects.markers import SEALED, scrub_turns, signature_for
 from unbroken.dialects.wires.base import Wire
 from unbroken.dialects.wires.eventstream import KEEPALIVE_FRAME, ConverseWire, InvokeWire, exception_name
@@ -227,9 +229,11 @@ class Converse(_Bedrock):
         request.rewrite(
             "messages", lambda messages: scrub_turns(messages, lambda block: _usable(block, mark))
         )
-        request.within(
-            "input", lambda tokens: tokens.within("converse", lambda inner: self.scrub(inner, mark))
-        )
+        request.within("input", lambda counted: self._scrub_counted(counted, mark))
+
+    def _scrub_counted(self, counted: Document, mark: str) -> None:
+        counted.within("converse", lambda inner: self.scrub(inner, mark))
+        counted.within("invokeModel", lambda inner: _scrub_encoded(inner, mark))
 
     def sign_whole(self, answer: Json, mark: str) -> list[str]:
         for block in objects(dig(answer, "output", "message", "content")):
@@ -238,6 +242,15 @@ class Converse(_Bedrock):
                 field = "redactedContent" if holder is reasoning else "signature"
                 holder[field] = mark + text_of(holder.get(field))
         return []
+
+
+def _scrub_encoded(request: Document, mark: str) -> None:
+    """CountTokens takes an Invoke request in base64."""
+    with suppress(ValueError):
+        if inner := Document.parse(b64decode(text_of(request.get("body")))):
+            Anthropic().scrub(inner, mark)
+            if inner.edited:
+                request.set("body", b64encode(inner.encode()).decode())
 
 
 def _usable(block: Json, mark: str) -> Json | None:
@@ -250,7 +263,8 @@ def _usable(block: Json, mark: str) -> Json | None:
         return None
     if not mark:
         return block
-    restored = {"reasoningText": {**text, "signature": signature}} if text else {"redactedContent": signature}
+    own_text = {**text, "signature": signature} if signature else without(text, "signature")
+    restored = {"reasoningText": own_text} if text else {"redactedContent": signature}
     return {**block, "reasoningContent": restored}
 
 

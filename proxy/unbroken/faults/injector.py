@@ -7,6 +7,7 @@ from contextlib import suppress
 
 import aiohttp
 from aiohttp import web
+from msgspec.structs import replace
 from yarl import URL
 
 from unbroken.config import Config
@@ -23,6 +24,10 @@ from unbroken.upstreams.headers import end_to_end
 
 TARGETS = {"thinking": THINKING, "text": TEXT, "tool": TOOL}
 _LARGEST = 1 << 28
+_APIS = APIS | {
+    "bedrock-invoke": APIS["bedrock-anthropic"],
+    "ollama-generate": replace(APIS["ollama"], ping=b'{"response":"","done":false}\n'),
+}
 
 
 class Injector:
@@ -90,7 +95,7 @@ class Injector:
             if cut and victim:
                 self.cuts += 1
                 self._report(f"{victim[0]}: cut a stream in {self.cut} ({self.how})")
-                await BREAKS[self.how](request, response, APIS.get(victim[0], APIS["chat"]))
+                await BREAKS[self.how](request, response, _APIS[victim[0]])
         except aiohttp.ClientError as error:
             if not response.prepared:
                 return web.Response(

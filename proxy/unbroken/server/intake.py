@@ -145,7 +145,8 @@ def _inspect(call: Call, path: str, body: bytes, limits: Limits) -> None:
         and any(upstream.continues for upstream in call.route.upstreams)
         and dialect.continuation(document.copy(), Prefill("", 0), PrefillStyle.PLAIN)
     )
-    call.dialect, call.document, call.has_markers = dialect, document, mentions(body, NEEDLE)
+    call.dialect, call.document = dialect, document
+    call.has_markers = endpoint.encoded or mentions(body, NEEDLE)
     call.facts = replace(
         facts,
         model=(facts.model or model_in_path(path) or "")[:128].encode(errors="replace").decode(),
