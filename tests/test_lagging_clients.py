@@ -3,8 +3,9 @@
 import asyncio
 import socket
 import ssl
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 
+import pytest
 import trustme
 
 from tests.support.rig import ANSWER, Result, until
@@ -81,30 +82,62 @@ async def test_a_loud_failure_reaches_a_client_that_is_still_behind(start):
     assert (result.loud, len(result.heard.text)) == (True, len(LONG))
 
 
-async def test_a_tls_upstream_that_closes_while_the_client_is_behind_loses_nothing(start, tmp_path):
+async def hang_up(writer):
+    """As most servers do it: without waiting for TLS's closing message to be answered."""
+    writer.close()
+    await asyncio.sleep(0.05)
+    writer.transport.abort()
+
+
+async def tunnel(reader, writer):
+    """An HTTP proxy's CONNECT, to a loopback port."""
+
+    async def copy(source, target):
+        with suppress(OSError):
+            while data := await source.read(1 << 16):
+                target.write(data)
+        await hang_up(target)
+
+    port = int((await reader.readuntil(b"\r\n\r\n")).split()[1].rpartition(b":")[2])
+    far_reader, far_writer = await asyncio.open_connection("127.0.0.1", port)
+    writer.write(b"HTTP/1.1 200 OK\r\n\r\n")
+    await asyncio.gather(copy(reader, far_writer), copy(far_reader, writer))
+
+
+@pytest.mark.parametrize("via", [None, "http", "https"])
+async def test_a_tls_upstream_that_closes_while_the_client_is_behind_loses_nothing(
+    start, tmp_path, monkeypatch, via
+):
     authority, context = trustme.CA(), ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
     authority.issue_cert("127.0.0.1").configure_cert(context)
     authority.cert_pem.write_to_path(tmp_path / "ca.pem")
+    hop = await asyncio.start_server(tunnel, "127.0.0.1", ssl=context if via == "https" else None)
+    if via:
+        monkeypatch.setenv("HTTPS_PROXY", f"{via}://127.0.0.1:{hop.sockets[0].getsockname()[1]}")
     connections = asyncio.Queue()
     server = await asyncio.start_server(lambda *pair: connections.put_nowait(pair), "127.0.0.1", ssl=context)
     url = f"https://127.0.0.1:{server.sockets[0].getsockname()[1]}"
     rig = await start(url, top={"ca_file": str(tmp_path / "ca.pem")})
     piece = b"x" * (1 << 14)
+    chunk = b"%x\r\n%b\r\n" % (len(piece), piece)
 
     async with lagging(rig, b"DELETE /test/file HTTP/1.0\r\n\r\n") as client:
         reader, writer = await connections.get()
         await reader.readuntil(b"\r\n\r\n")
-        writer.write(b"HTTP/1.1 200 OK\r\n\r\n")  # only the connection's end says where this body ends
+        writer.write(b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n")
         [turn], sent = rig.proxy.turns.values(), 0
         while not turn.run.held_up:
-            writer.write(piece)
+            writer.write(chunk)
             sent += len(piece)
             await until(lambda sent=sent: turn.run.record.bytes == sent)
-        writer.write(piece)
-        writer.close()
-        await asyncio.sleep(0.05)
-        writer.transport.abort()
-        await asyncio.sleep(0.2)
+        for _ in range(3):  # one for each layer that could read ahead
+            writer.write(chunk)
+            sent += len(piece)
+            await asyncio.sleep(0.05)
+        writer.write(b"0\r\n\r\n")
+        await hang_up(writer)
+        await asyncio.sleep(0.3)
         result = await client.rest()
     server.close()
-    assert (len(result.body), result.aborted) == (sent + len(piece), False)
+    hop.close()
+    assert (len(result.body), result.aborted) == (sent, False)

@@ -19,12 +19,13 @@ _MAY_PAUSE_PARSER = 1 << 13  # after that many bytes or chunks at once, aiohttp 
 
 
 class Answer(asyncio.Protocol):
-    def __init__(self, response: aiohttp.ClientResponse) -> None:
+    def __init__(self, response: aiohttp.ClientResponse, valve: asyncio.Transport | None) -> None:
         self.status = response.status
         self.headers = end_to_end(response.headers)
         self._response = response
         self._content = response.content
         self._transport = response.connection.transport if response.connection else None
+        self._valve = valve if self._transport else None
         self._parser = cast(asyncio.Protocol, self._transport.get_protocol() if self._transport else None)
         self._consume: Callable[[bytes], None] = lambda data: None
         self._reset = self._between_chunks = False
@@ -61,12 +62,12 @@ class Answer(asyncio.Protocol):
         self._response.close()
 
     def pause(self) -> None:
-        if self._transport is not None and not self._transport.is_closing():
-            self._transport.pause_reading()
+        if self._valve is not None and not self._valve.is_closing():
+            self._valve.pause_reading()
 
     def resume(self) -> None:
-        if self._transport is not None and not self._transport.is_closing():
-            self._transport.resume_reading()
+        if self._valve is not None and not self._valve.is_closing():
+            self._valve.resume_reading()
 
     def data_received(self, data: bytes) -> None:
         # Most reads are one whole HTTP chunk. That would leave the parser as it was, so it need not see it.
@@ -94,7 +95,8 @@ class Answer(asyncio.Protocol):
                 data += more
         if content.is_eof() and self._transport is not None:
             self._transport.set_protocol(self._parser)  # the connection is back in the pool
-            self._transport = None
+            self.resume()
+            self._transport = self._valve = None
         return data
 
     def eof_received(self) -> bool | None:

@@ -9,7 +9,7 @@ from contextvars import ContextVar
 from functools import cache
 from typing import Any
 from urllib.request import getproxies_environment
-from weakref import WeakSet
+from weakref import WeakKeyDictionary, WeakSet
 
 import aiohttp
 import msgspec
@@ -45,6 +45,8 @@ class Dial(msgspec.Struct):
     """How far one request got."""
 
     transport: asyncio.Transport | None = None
+    valve: asyncio.Transport | None = None
+    """What to pause: that transport, or the tunnel that it runs in."""
     reused: bool = False
     connected_at: float = 0.0
     handshake: Headers = msgspec.field(default_factory=CIMultiDict)
@@ -58,6 +60,7 @@ class _Connector(aiohttp.TCPConnector):
     def __init__(self, pooled: bool) -> None:
         super().__init__(limit=0, force_close=not pooled)
         self._used: WeakSet[object] = WeakSet()
+        self._tunnels: WeakKeyDictionary[object, asyncio.Transport] = WeakKeyDictionary()
 
     async def connect(self, req: aiohttp.ClientRequest, traces: Any, timeout: Any) -> Connection:  # noqa: ASYNC109
         connection = await super().connect(req, traces, timeout)
@@ -66,10 +69,18 @@ class _Connector(aiohttp.TCPConnector):
         dial.reused = connection.protocol in self._used
         dial.connected_at = asyncio.get_running_loop().time()
         self._used.add(connection.protocol)
-        if limit_ciphertext := getattr(connection.transport, "set_read_buffer_limits", None):
-            # A paused TLS connection reads ahead, and uvloop drops that when it meets the connection's end.
+        # Paused TLS reads ahead, and drops what it has not decrypted when the connection ends. So only the
+        # layer on the socket is ever paused, and that may hold nothing.
+        dial.valve = self._tunnels.get(connection.protocol, connection.transport)
+        if limit_ciphertext := getattr(dial.valve, "set_read_buffer_limits", None):
             limit_ciphertext(1, 0)
         return connection
+
+    async def _start_tls_connection(self, *args: Any, **kwargs: Any) -> Any:
+        """aiohttp has no public way to the tunnel."""
+        transport, protocol = await super()._start_tls_connection(*args, **kwargs)
+        self._tunnels[protocol] = args[0]
+        return transport, protocol
 
 
 async def _name_failures(
@@ -162,7 +173,7 @@ class Client:
                 proxy=self._proxy(outbound.url),
                 ssl=self._tls(outbound),
             )
-            yield Answer(response)
+            yield Answer(response, dial.valve)
         finally:
             if response is not None and response.content.is_eof():
                 response.release()
