@@ -1,3 +1,4 @@
+import asyncio
 import json
 
 import pytest
@@ -5,7 +6,7 @@ import pytest
 from tests.support.programs import free_port
 from tests.support.rig import ANSWER, CALL, again
 from unbroken.faults.provider import Act, Fault
-from unbroken.faults.scripts import APIS
+from unbroken.faults.scripts import APIS, Piece
 
 DOWN = Act(status=503, body=b'{"error":{"message":"first is down"}}')
 TOO_LONG = Act(status=400, body=b'{"error":{"message":"prompt is too long"}}')
@@ -246,6 +247,28 @@ async def test_a_history_that_a_fallback_compacted_goes_to_that_fallback(start):
     result = await rig.send("POST", "/v1/responses/compact", json={"model": "scripted", "input": []})
     assert (await rig.ask("responses", input=result.json["output"], store=False)).says(ANSWER)
     assert (rig.requests, rig.providers[1].received[1].json["input"]) == ([2, 2], [summary])
+    await rig.ask("responses", input=[{"type": "item_reference", "id": "unknown"}, *result.json["output"]])
+    assert rig.requests == [2, 3]
+
+
+async def test_a_fallback_that_a_request_is_pinned_to_must_stream_too(start):
+    rig = await start(DOWN, fallbacks=[[Act(again(ANSWER)), Act(body=b'{"id":"resp_3","output":[]}')]])
+    await rig.ask("responses")
+    assert (await rig.ask("responses", previous_response_id="resp_2")).status == 502
+
+
+async def test_a_fallbacks_stream_that_calls_itself_json_is_a_stream(start):
+    pieces = [Piece("opening", b":ping\n\n"), *APIS["chat"].pieces(ANSWER)]
+    rig = await start(DOWN, fallbacks=[[Act(pieces=pieces, headers={"Content-Type": "application/json"})]])
+    assert (await rig.ask()).says(ANSWER)
+
+
+async def test_a_fallbacks_headers_leave_at_once_where_there_are_side_effects(start):
+    rig = await start(DOWN, fallbacks=[[Act(again(ANSWER)), Act(ANSWER, Fault("stall", 1))]])
+    await rig.ask("responses")
+    asking = rig.open("responses", stream=False, previous_response_id="resp_2", tools=[{"type": "mcp"}])
+    async with asyncio.timeout(10), asking as response:
+        assert response.status == 200
 
 
 async def test_a_converse_fallback_that_signs_nothing_gets_no_signature_back(start):

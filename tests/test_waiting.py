@@ -184,3 +184,19 @@ async def test_the_time_limit_lets_out_no_text_block_that_may_stay_empty(start, 
         e for e in result.heard.events if e["type"] in ("content_block_start", "response.output_item.added")
     ]
     assert (result.says(reply), len(blocks)) == (True, 1)
+
+
+async def test_a_fallbacks_slow_compressed_message_is_marked(start):
+    body = gzip.compress(json.dumps(APIS["anthropic"].unstreamed(CALL)).encode())
+    coded = Act(body=body, pace=0.1, headers={"Content-Encoding": "gzip"})
+    rig = await start(Act(status=503), fallbacks=[[coded]])
+    signature = (await rig.ask("anthropic", stream=False)).json["content"][0]["signature"]
+    assert signature == rig.proxy.config.routes["test"].mark(1) + CALL.signature
+
+
+async def test_a_message_after_white_space_that_cannot_be_decoded_is_a_cut(start):
+    json_type = {"Content-Type": "application/json"}
+    blank = Act(pieces=[Piece("text", b" ")] * 5, fault=Fault("reset", 5), pace=0.03, headers=json_type)
+    broken = Act(body=gzip.compress(b'{"choices": []}')[:-9], headers={"Content-Encoding": "gzip"})
+    rig = await start(blank, broken, Act(body=b'{"choices": []}'))
+    assert ((await rig.ask(stream=False)).json, rig.requests) == ({"choices": []}, [3])

@@ -161,7 +161,7 @@ def _inspect(call: Call, path: str, body: bytes, limits: Limits) -> None:
 
 
 async def _follow_reference(call: Call, reference: str, aliases: Aliases) -> None:
-    call.pinned_to = 0
+    call.pinned_to = call.pinned_to or 0
     alias = await aliases.find(reference)
     if alias is None:
         return

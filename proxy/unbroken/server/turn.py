@@ -192,10 +192,9 @@ class Turn:
         if self._relay and dialect and answer.status == 200 and dialect.wire.carries(answer.content_type):
             self._relay.accept(answer)
             return
-        substitute = self._plan.on_fallback or run.record.continuation
         mark = self._call.route.mark(self._plan.current)
         run.relay = WholeRelay(
-            self._call, run, answer, self._outlet, self._limits, self._held, self._relay, substitute, mark
+            self._call, run, answer, self._outlet, self._limits, self._held, self._relay, mark
         )
 
     def _sign_whole_answer(self, run: Run) -> None:

@@ -20,7 +20,7 @@ from unbroken.upstreams.answer import Answer
 from unbroken.upstreams.outbound import Call
 
 SMALL = 1 << 20
-_EVENTS = (b"data:", b"event:", b": ")
+_EVENTS = (b"data:", b"event:", b"id:", b"retry:", b":")
 _LAST_EVENT = 4096
 
 
@@ -49,10 +49,8 @@ class WholeRelay(Relay):
         limits: Limits,
         share: Share,
         stream: StreamRelay | None,
-        substitute: bool,
         mark: str,
     ) -> None:
-        """A `substitute` is an answer that the client did not ask for: a fallback's, or a continuation."""
         self._call = call
         self._run = run
         self._answer = answer
@@ -64,10 +62,11 @@ class WholeRelay(Relay):
         self._blank = True
         self._quiet_until = self._clock() + timers.KEEPALIVE_EVERY
         self._chunks: list[bytes] = []
-        self._substitute = substitute
-        self._mark = mark
+        self._mark = mark if call.dialect else ""
+        self._substitute = bool(self._mark or run.record.continuation)
+        """Whether the client did not ask for it: it is a fallback's answer, or a continuation."""
         # A substitute's redirect would send the client somewhere that it did not choose.
-        self._is_error = answer.status >= (300 if substitute else 400)
+        self._is_error = answer.status >= (300 if self._substitute else 400)
         self._stream = stream
         self.status, self.headers = answer.status, answer.headers
         self.body = b""
@@ -78,11 +77,13 @@ class WholeRelay(Relay):
         self.usage: Usage | None = None
         if not (self._is_error or self._worth_holding()):
             self._go_live()
+        elif call.facts.side_effects and not (self._is_error or stream):
+            self._open_early()
 
     def feed(self, data: bytes) -> None:
         run = self._run
         first_of_a_success = not (run.record.bytes or self._is_error or self.live)
-        if self._stream and first_of_a_success and data.startswith(_EVENTS):
+        if self._stream and first_of_a_success and data.lstrip().startswith(_EVENTS):
             self._become_stream(self._stream, data)
             return
         run.record.bytes += len(data)
@@ -111,7 +112,9 @@ class WholeRelay(Relay):
         if failure is None and self._client_reads_a_stream:
             return Failure(Cause.MALFORMED, Verdict.PERMANENT)
         if self._outlet.status is not None and not self.live:
-            self.body = self._plain() or b""  # it follows white space that had no coding
+            if (decoded := self._plain()) is None:
+                return Failure(Cause.MALFORMED)
+            self.body = decoded  # the client has headers that name no coding
             self.headers.popall("Content-Encoding", None)
         self.intact = failure is None or not failure.transient
         return failure
@@ -156,9 +159,9 @@ class WholeRelay(Relay):
         elif coded and self._outlet.status is not None:  # the client has headers that name no coding
             if over_limit:
                 self._answer.stop()
-        elif over_limit or (waited_long and (coded or self._call.dialect is None)):
+        elif over_limit or (waited_long and not self._mark and (coded or self._call.dialect is None)):
             self._go_live()
-        elif waited_long and self._blank and self._stream is None:
+        elif waited_long and self._blank and not coded and self._stream is None:
             self._pass_white_space()
 
     def _become_stream(self, stream: StreamRelay, data: bytes) -> None:
@@ -170,14 +173,20 @@ class WholeRelay(Relay):
 
     def _pass_white_space(self) -> None:
         """It keeps a slow call alive. The message that follows can still be held, judged and retried."""
-        if self._outlet.status is None:
-            self.headers.popall("Content-Length", None)
-            self._outlet.open(self.status, self.headers)
+        self._open_early()
         self._run.send(b"".join(self._chunks))
         self._chunks = []
 
+    def _open_early(self) -> None:
+        """Send the headers of a body that is still held, and may yet be changed or replaced."""
+        if self._outlet.status is None:
+            headers = self.headers.copy()
+            for name in ("Content-Length", "Content-Encoding"):
+                headers.popall(name, None)
+            self._outlet.open(self.status, headers)
+
     def _worth_holding(self) -> bool:
-        if self._outlet.status is not None or (self._mark and self._call.dialect):
+        if self._outlet.status is not None or self._mark:
             return True
         if self._call.facts.side_effects:
             return False
