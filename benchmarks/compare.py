@@ -76,9 +76,13 @@ async def headline(contender, source, upstream, results):
 
 
 async def journal_share(ours, source, upstream, results):
-    with ours.started(upstream), Unbroken(flags=["--journal", "false"]).started(upstream) as without:
-        await asyncio.sleep(1)
-        results.add("CPU that the journal adds (%)", ours, await cost.extra_cpu(ours, without, source))
+    """Even two equal proxies can differ by 5%, so this takes several pairs, in both orders."""
+    without = Unbroken(flags=["--journal", "false"])
+    for first, second in [(ours, without), (without, ours)] * 2:
+        with first.started(upstream), second.started(upstream):
+            await asyncio.sleep(1)
+            cpu = await cost.side_by_side([first, second], source)
+        results.add("CPU that the journal adds (%)", ours, (cpu[ours] / cpu[without] - 1) * 100)
 
 
 async def details(contender, source, upstream, results):

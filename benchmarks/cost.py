@@ -32,11 +32,11 @@ async def whole_streams(contender, source, api="chat", events=EVENTS):
     return cost, peak
 
 
-async def extra_cpu(contender, other, source):
-    """Percent more CPU than `other` takes, under the same load at the same time, so that noise hits both."""
-    before = [contender.cpu_seconds(), other.cpu_seconds()]
-    await asyncio.gather(whole_streams(contender, source), whole_streams(other, source))
-    return ((contender.cpu_seconds() - before[0]) / (other.cpu_seconds() - before[1]) - 1) * 100
+async def side_by_side(contenders, source):
+    """Each one's CPU seconds under the same load at the same time, so that the machine's noise hits all."""
+    before = {contender: contender.cpu_seconds() for contender in contenders}
+    await asyncio.gather(*(whole_streams(contender, source) for contender in contenders))
+    return {contender: contender.cpu_seconds() - before[contender] for contender in contenders}
 
 
 async def steady_streams(contender, source, streams):
