@@ -138,14 +138,15 @@ class GeminiEnvelope(Envelope):
         body: Body | None = event.body
         if body is None:
             return event.raw
-        reopens = self._in_array and self._opened and event.raw.lstrip().startswith(b"[")
+        # A retry's refusal comes with no seal before it, and in an array of its own.
+        reopens = event.labels & ERROR and self._opened and event.raw.lstrip().startswith(b"[")
         self._opened = True
         self._id = self._id or body.response_id
         if event.labels & THINKING:
             self._thinking.update(candidate.index for candidate in body.candidates)
         if self._splicing and self._keep_id:
             return self._wire.encode(self._wire.payload(event.raw) | self._own_id())
-        if reopens or (self._splicing and self._in_array):  # a retry's refusal comes with no seal before it
+        if self._in_array and (self._splicing or reopens):
             return self._wire.encode(self._wire.payload(event.raw))
         return event.raw
 

@@ -240,15 +240,14 @@ class StreamRelay(Relay):
 
     def _end_long_hold(self, now: float) -> list[float]:
         stream, pacer = self.stream, self.pacer
-        if pacer.hold_until <= now and stream.gate.next_in_line is not None:
-            if stream.gate.holds_content or stream.reader.thinking_open:
-                self._lift("hold_time", now)
-            elif out := stream.open_envelope():  # and no more: a text block that stayed empty is invalid
-                self._send(out, now)
-                pacer.last_content = now
+        overdue = pacer.hold_until <= now and stream.gate.next_in_line is not None
         envelope_due = pacer.open_envelope_at <= now and stream.envelope.opens_with_event
-        if envelope_due and (out := stream.open_envelope()):
-            self._send(out, now)
+        if overdue and (stream.gate.holds_content or stream.reader.thinking_open):
+            self._lift("hold_time", now)
+        elif (overdue or envelope_due) and (out := stream.open_envelope()):
+            self._send(out, now)  # and no more: a text block that stayed empty is invalid
+            if overdue:
+                pacer.last_content = now
         return [time for time in (pacer.hold_until, pacer.open_envelope_at) if time > now]
 
     def _keep_alive(self, now: float) -> None:
