@@ -7,17 +7,15 @@ def unstreamed(reply: Reply) -> Json:
         content.append({"type": "thinking", "thinking": reply.thinking, "signature": reply.signature})
     if reply.text:
         content.append({"type": "text", "text": reply.text})
-    if tool := reply.tool:
-        content.append(
-            {"type": "tool_use", "id": f"toolu_{reply.id}", "name": tool.name, "input": tool.arguments}
-        )
+    for tag, tool in reply.calls.items():
+        content.append({"type": "tool_use", "id": f"toolu_{tag}", "name": tool.name, "input": tool.arguments})
     return {
         "id": f"msg_{reply.id}",
         "type": "message",
         "role": "assistant",
         "model": reply.model,
         "content": content,
-        "stop_reason": "tool_use" if tool else "end_turn",
+        "stop_reason": "tool_use" if reply.tool else "end_turn",
         "stop_sequence": None,
         "usage": {"input_tokens": 7, "output_tokens": reply.tokens},
     }
@@ -45,9 +43,9 @@ def streamed(reply: Reply) -> Events:
             for word in words(reply.text):
                 yield "text", delta | {"delta": {"type": "text_delta", "text": word}}
             yield "closing", stop
-        elif reply.tool:
+        else:
             yield "tool", start | {"content_block": block | {"input": {}}}
-            for piece in argument_pieces(reply.tool):
+            for piece in argument_pieces(reply.calls[block["id"].removeprefix("toolu_")]):
                 yield "tool", delta | {"delta": {"type": "input_json_delta", "partial_json": piece}}
             yield "tool", stop
     ending = {"stop_reason": whole["stop_reason"], "stop_sequence": None}

@@ -3,19 +3,25 @@ import json
 from unbroken.faults.scripts.reply import Events, Json, Reply, argument_pieces, words
 
 
+def _call(tag: str, name: str, arguments: str) -> Json:
+    return {"id": f"call_{tag}", "type": "function", "function": {"name": name, "arguments": arguments}}
+
+
 def unstreamed(reply: Reply) -> Json:
     message: Json = {"role": "assistant", "content": reply.text or None}
     if reply.thinking:
         message["reasoning_content"] = reply.thinking
-    if tool := reply.tool:
-        function = {"name": tool.name, "arguments": json.dumps(tool.arguments)}
-        message["tool_calls"] = [{"id": f"call_{reply.id}", "type": "function", "function": function}]
+    if reply.tool:
+        message["tool_calls"] = [
+            _call(tag, tool.name, json.dumps(tool.arguments)) for tag, tool in reply.calls.items()
+        ]
+    finish = "tool_calls" if reply.tool else "stop"
     return {
         "id": f"chatcmpl-{reply.id}",
         "object": "chat.completion",
         "created": 1798000000,
         "model": reply.model,
-        "choices": [{"index": 0, "message": message, "finish_reason": "tool_calls" if tool else "stop"}],
+        "choices": [{"index": 0, "message": message, "finish_reason": finish}],
         "usage": {"prompt_tokens": 7, "completion_tokens": reply.tokens, "total_tokens": 7 + reply.tokens},
     }
 
@@ -34,19 +40,9 @@ def streamed(reply: Reply) -> Events:
         yield "thinking", chunk({"reasoning_content": word})
     for word in words(reply.text):
         yield "text", chunk({"content": word})
-    if tool := reply.tool:
-        function = {"name": tool.name, "arguments": ""}
-        yield (
-            "tool",
-            chunk(
-                {
-                    "tool_calls": [
-                        {"index": 0, "id": f"call_{reply.id}", "type": "function", "function": function}
-                    ]
-                }
-            ),
-        )
+    for index, (tag, tool) in enumerate(reply.calls.items()):
+        yield "tool", chunk({"tool_calls": [{"index": index, **_call(tag, tool.name, "")}]})
         for piece in argument_pieces(tool):
-            yield "tool", chunk({"tool_calls": [{"index": 0, "function": {"arguments": piece}}]})
+            yield "tool", chunk({"tool_calls": [{"index": index, "function": {"arguments": piece}}]})
     yield "terminal", chunk({}, whole["choices"][0]["finish_reason"])
     yield "trailer", head | {"choices": [], "usage": whole["usage"]}

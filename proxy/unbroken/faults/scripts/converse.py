@@ -9,13 +9,13 @@ def unstreamed(reply: Reply) -> Json:
         )
     if reply.text:
         content.append({"text": reply.text})
-    if tool := reply.tool:
+    for tag, tool in reply.calls.items():
         content.append(
-            {"toolUse": {"toolUseId": f"tooluse_{reply.id}", "name": tool.name, "input": tool.arguments}}
+            {"toolUse": {"toolUseId": f"tooluse_{tag}", "name": tool.name, "input": tool.arguments}}
         )
     return {
         "output": {"message": {"role": "assistant", "content": content}},
-        "stopReason": "tool_use" if tool else "end_turn",
+        "stopReason": "tool_use" if reply.tool else "end_turn",
         "usage": {"inputTokens": 7, "outputTokens": reply.tokens, "totalTokens": 7 + reply.tokens},
         "metrics": {"latencyMs": 1},
     }
@@ -32,10 +32,11 @@ def streamed(reply: Reply) -> Events:
             deltas.append(("signature", {"reasoningContent": {"signature": reply.signature}}))
         elif "text" in block:
             deltas = [("text", {"text": word}) for word in words(reply.text)]
-        elif reply.tool:
+        else:
+            tool = reply.calls[block["toolUse"]["toolUseId"].removeprefix("tooluse_")]
             start = {key: block["toolUse"][key] for key in ("toolUseId", "name")}
             yield "tool", {"contentBlockStart": at | {"start": {"toolUse": start}}}
-            deltas = [("tool", {"toolUse": {"input": piece}}) for piece in argument_pieces(reply.tool)]
+            deltas = [("tool", {"toolUse": {"input": piece}}) for piece in argument_pieces(tool)]
         for part, delta in deltas:
             yield part, {"contentBlockDelta": at | {"delta": delta}}
         yield "closing" if "text" in block else deltas[-1][0], {"contentBlockStop": at}

@@ -17,14 +17,9 @@ def _parts(reply: Reply, split: Callable[[str], list[str]]) -> Events:
         yield "thinking", {"text": word, "thought": True}
     for word in split(reply.text):
         yield "text", {"text": word}
-    if tool := reply.tool:
-        yield (
-            "tool",
-            {
-                "functionCall": {"name": tool.name, "args": tool.arguments},
-                "thoughtSignature": reply.signature,
-            },
-        )
+    for number, tool in enumerate(reply.calls.values()):
+        signed = {} if number else {"thoughtSignature": reply.signature}  # only a step's first call is
+        yield "tool", {"functionCall": {"name": tool.name, "args": tool.arguments}, **signed}
 
 
 def unstreamed(reply: Reply) -> Json:

@@ -1,6 +1,6 @@
 from typing import Any
 
-from unbroken.faults.scripts.reply import Events, Json, Reply, words
+from unbroken.faults.scripts.reply import Events, Json, Reply, ToolCall, words
 
 
 def _line(reply: Reply, done: bool = False, **message: Any) -> Json:
@@ -9,13 +9,15 @@ def _line(reply: Reply, done: bool = False, **message: Any) -> Json:
     return head | {"message": {"role": "assistant", "content": "", **message}, "done": done, **ending}
 
 
-def _calls(reply: Reply) -> Json:
-    tool = reply.tool
-    return {"tool_calls": [{"function": {"name": tool.name, "arguments": tool.arguments}}]} if tool else {}
+def _calls(*tools: ToolCall) -> Json:
+    calls = [{"function": {"name": tool.name, "arguments": tool.arguments}} for tool in tools]
+    return {"tool_calls": calls} if calls else {}
 
 
 def unstreamed(reply: Reply) -> Json:
-    return _line(reply, done=True, content=reply.text, thinking=reply.thinking, **_calls(reply))
+    return _line(
+        reply, done=True, content=reply.text, thinking=reply.thinking, **_calls(*reply.calls.values())
+    )
 
 
 def streamed(reply: Reply) -> Events:
@@ -23,6 +25,6 @@ def streamed(reply: Reply) -> Events:
         yield "thinking", _line(reply, thinking=word)
     for word in words(reply.text):
         yield "text", _line(reply, content=word)
-    if reply.tool:
-        yield "tool", _line(reply, **_calls(reply))
+    for tool in reply.calls.values():
+        yield "tool", _line(reply, **_calls(tool))
     yield "terminal", _line(reply, done=True)

@@ -16,6 +16,8 @@ Events = Iterator[tuple[Part, Json]]
 class ToolCall(msgspec.Struct, frozen=True):
     name: str
     arguments: Json
+    pieces: int = 4
+    """At most this many events carry the arguments, in the APIs that split them."""
 
 
 class Reply(msgspec.Struct, frozen=True):
@@ -25,6 +27,16 @@ class Reply(msgspec.Struct, frozen=True):
     id: str = "1"
     """Part of every id and signature in it."""
     model: str = "scripted"
+    parallel: tuple[ToolCall, ...] = ()
+    """Further calls, after `tool`."""
+    phase: Literal["commentary", "final_answer"] | None = None
+    """What Responses announces its text as."""
+
+    @property
+    def calls(self) -> dict[str, ToolCall]:
+        """By what their ids end in."""
+        calls = (self.tool, *self.parallel) if self.tool else ()
+        return {f"{self.id}_{number}" if number else self.id: call for number, call in enumerate(calls)}
 
     @property
     def signature(self) -> str:
@@ -32,7 +44,7 @@ class Reply(msgspec.Struct, frozen=True):
 
     @property
     def tokens(self) -> int:
-        return len(words(self.thinking) + words(self.text)) + bool(self.tool)
+        return len(words(self.thinking) + words(self.text)) + len(self.calls)
 
 
 class Piece(NamedTuple):
@@ -46,5 +58,5 @@ def words(text: str) -> list[str]:
 
 def argument_pieces(tool: ToolCall) -> list[str]:
     text = json.dumps(tool.arguments)
-    step = len(text) // 4 + 1
+    step = len(text) // tool.pieces + 1
     return [text[start : start + step] for start in range(0, len(text), step)]

@@ -25,11 +25,12 @@ def unstreamed(reply: Reply) -> Json:
                 "role": "assistant",
                 "status": "completed",
                 "content": content,
+                **({"phase": reply.phase} if reply.phase else {}),
             }
         )
-    if tool := reply.tool:
-        call = {"call_id": f"call_{reply.id}", "name": tool.name, "arguments": json.dumps(tool.arguments)}
-        output.append({"id": f"fc_{reply.id}", "type": "function_call", "status": "completed", **call})
+    for tag, tool in reply.calls.items():
+        call = {"call_id": f"call_{tag}", "name": tool.name, "arguments": json.dumps(tool.arguments)}
+        output.append({"id": f"fc_{tag}", "type": "function_call", "status": "completed", **call})
     usage = {
         "input_tokens": 7,
         "output_tokens": reply.tokens,
@@ -89,13 +90,13 @@ def _events(reply: Reply) -> Iterator[tuple[Part, str, Json]]:
             yield "text", "output_text.done", within | {"text": reply.text, "logprobs": []}
             yield "text", "content_part.done", within | {"part": part}
             yield "text", "output_item.done", at | {"item": item}
-        elif reply.tool:
+        else:
             yield (
                 "tool",
                 "output_item.added",
                 at | {"item": item | {"status": "in_progress", "arguments": ""}},
             )
-            for piece in argument_pieces(reply.tool):
+            for piece in argument_pieces(reply.calls[item["id"].removeprefix("fc_")]):
                 yield "tool", "function_call_arguments.delta", within | {"delta": piece}
             yield (
                 "tool",
