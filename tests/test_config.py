@@ -8,7 +8,7 @@ from tests.support.programs import ROOT
 from unbroken.cli import main
 from unbroken.config import Address, ConfigError, Limits, Overrides, load, loader, parse, routes
 from unbroken.recovery.events import TEXT, TOOL
-from unbroken.recovery.policy import HOLD_ALL, BreakerPolicy, Retry, Timeouts
+from unbroken.recovery.policy import HOLD_ALL, HOLD_AUTO, BreakerPolicy, Retry, Timeouts
 
 PLAIN = """\
 # Café
@@ -31,11 +31,11 @@ def test_the_contracts_defaults():
     policy = config.routes["openai"].policy
     assert (config.listen, policy.hold, policy.breaker) == (
         Address("127.0.0.1", 8741),
-        TOOL,
+        HOLD_AUTO,
         BreakerPolicy(5, 2),
     )
     assert policy.retry == Retry(
-        attempts=5, regenerations=2, sealed=1, backoff=1, max_backoff=32, wait=45, budget=True
+        attempts=5, regenerations=2, sealed=1, backoff=1, max_backoff=32, wait=None, budget=True
     )
     assert policy.timeouts == Timeouts(connect=10, idle=120, silence=360, progress=900, first_output=None)
 

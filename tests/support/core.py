@@ -9,8 +9,9 @@ from unbroken.recovery.failures import Cause, Failure
 from unbroken.recovery.policy import Seal
 
 
-def new_stream(api, hold=TOOL, seal=Seal.BLOCK, max_event=1 << 25, **facts):
-    return StreamSpec(api, Facts(streaming=True, model="scripted", **facts), hold, seal, max_event).build()
+def new_stream(api, hold=TOOL, seal=Seal.BLOCK, max_event=1 << 25, rung=None, **facts):
+    facts = Facts(streaming=True, model="scripted", **facts)
+    return StreamSpec(api, facts, hold, seal, max_event, rung).build()
 
 
 def chunked(data, random):

@@ -44,9 +44,10 @@ _OUR_HEADERS = ("host", "content-length", "transfer-encoding", "connection", "co
 def read_policy(keys: dict[str, Node], base: Policy) -> Policy:
     changes: dict[str, Any] = {}
     if node := keys.get("hold"):
-        changes["hold"] = 0
-        for kinds in node.read_all(values.hold):
-            changes["hold"] |= kinds
+        try:
+            changes["hold"] = values.joined_holds(node.read_all(values.hold))
+        except ValueError as error:
+            node.fail(str(error))
     if node := keys.get("seal"):
         changes["seal"] = node.read(values.seal)
     if node := keys.get("retry"):

@@ -4,6 +4,8 @@ import re
 import ssl
 from collections.abc import Callable, Iterable, Mapping
 from difflib import get_close_matches
+from functools import reduce
+from operator import or_
 from pathlib import Path
 from typing import TypeVar
 
@@ -11,7 +13,7 @@ from yarl import URL
 
 from unbroken.config.model import Address, Secret
 from unbroken.recovery.failures import Verdict
-from unbroken.recovery.policy import HOLD_ALL, HOLDABLE, Seal
+from unbroken.recovery.policy import HOLD_ALL, HOLD_AUTO, HOLDABLE, Seal
 
 T = TypeVar("T")
 
@@ -55,15 +57,18 @@ def one_of(options: Mapping[str, T]) -> Callable[[str], T]:
 switch = one_of(_SWITCH)
 seal = one_of({mode.value: mode for mode in Seal})
 fallback_reason = one_of({verdict.value: verdict for verdict in (Verdict.CONTEXT_LENGTH, Verdict.QUOTA)})
-_hold_kind = one_of({**HOLDABLE, "all": HOLD_ALL, "none": 0})
+_hold_kind = one_of({**HOLDABLE, "auto": HOLD_AUTO, "all": HOLD_ALL, "none": 0})
 
 
 def hold(text: str) -> int:
-    """`all`, `none`, `[]`, or kinds with commas between them."""
-    kinds = 0
-    for word in re.findall(r"[^\s,\[\]\"']+", text):
-        kinds |= _hold_kind(word)
-    return kinds
+    """`auto`, `all`, `none`, `[]`, or kinds with commas between them."""
+    return joined_holds([_hold_kind(word) for word in re.findall(r"[^\s,\[\]\"']+", text)])
+
+
+def joined_holds(holds: list[int]) -> int:
+    if HOLD_AUTO in holds and len(holds) > 1:
+        raise ValueError("'auto' chooses what waits by itself; write it alone, or list the kinds without it")
+    return reduce(or_, holds, 0)
 
 
 def duration(text: str) -> float:

@@ -16,6 +16,7 @@ from unbroken.dialects.responses import Responses
 from unbroken.dialects.wires.array import JsonArray
 from unbroken.dialects.wires.sse import Sse
 from unbroken.recovery.policy import Seal
+from unbroken.recovery.rungs import Rung
 from unbroken.recovery.stream import Stream
 
 ANTHROPIC = Anthropic()
@@ -71,11 +72,14 @@ class StreamSpec(msgspec.Struct, frozen=True):
     hold: int
     seal: Seal
     max_event: int
+    rung: Rung | None = None
 
     def build(self) -> Stream:
         dialect = DIALECTS[self.dialect]
         new_reader = partial(dialect.reader, self.facts)
-        return Stream(new_reader, dialect.envelope(self.facts), self.hold, self.seal, self.max_event)
+        return Stream(
+            new_reader, dialect.envelope(self.facts), self.hold, self.seal, self.max_event, self.rung
+        )
 
 
 def find_endpoint(path: str, query: str = "", body: bytes = b"") -> Endpoint | None:

@@ -34,6 +34,7 @@ class Facts(msgspec.Struct, frozen=True, omit_defaults=True):
     reference: str | None = None
     """An id of something that one provider stores, which pins the request to that provider."""
     continuable: bool = False
+    offers_tools: bool = False
 
 
 class PrefillStyle(StrEnum):

@@ -70,6 +70,10 @@ class ConverseReader(JsonReader[Body]):
     def tool_unfinished(self) -> bool:
         return bool(self._open_tools)
 
+    def lead_in(self, event: Event) -> str | None:
+        block: Block | None = event.body.content_block_delta
+        return text_of(block and block.delta.get("text")) or None
+
     def label(self, body: Body) -> int:
         if block := body.content_block_delta:
             return self._delta(block)
@@ -217,7 +221,11 @@ class Converse(_Bedrock):
         stored_prompt = "prompt/" in path or "prompt%2F" in path
         extra = request.get("additionalModelRequestFields")
         side_effects = stored_prompt or bool(dig(extra, "mcp_servers") or dig(extra, "container"))
-        return Facts(streaming=path.endswith("-stream"), side_effects=side_effects)
+        return Facts(
+            streaming=path.endswith("-stream"),
+            side_effects=side_effects,
+            offers_tools=request.has("toolConfig"),
+        )
 
     def reader(self, facts: Facts, mark: str = "") -> Reader:
         return ConverseReader(self.wire, mark)

@@ -76,6 +76,10 @@ class GeminiReader(JsonReader[Body]):
     def tool_unfinished(self) -> bool:
         return self._call_continues
 
+    def lead_in(self, event: Event) -> str | None:
+        parts = (part for c in event.body.candidates if c.content for part in c.content.parts)
+        return "".join(text_of(part.get("text")) for part in parts if not part.get("thought")) or None
+
     def label(self, body: Body) -> int:
         if body.error:
             return ERROR | TERMINAL
@@ -189,6 +193,7 @@ class Gemini(Dialect):
             side_effects=any(tool.get("mcpServers") or tool.get("mcp_servers") for tool in tools),
             choices=count_of(dig(config, "candidateCount") or dig(config, "candidate_count")),
             reference=text_of(request.get("cachedContent")) or None,
+            offers_tools=request.has("tools"),
         )
 
     def reader(self, facts: Facts, mark: str = "") -> Reader:

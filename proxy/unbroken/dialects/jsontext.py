@@ -11,6 +11,7 @@ Json = dict[str, Any]
 REJECTED = (msgspec.DecodeError, UnicodeError, RecursionError)
 """What msgspec raises. It also rejects NaN and half surrogate pairs, which clients' own parsers accept."""
 
+_LONGEST_EMPTY = 64  # an empty list, laid out over several lines
 _FIELDS = msgspec.json.Decoder(dict[str, msgspec.Raw])
 _ITEMS = msgspec.json.Decoder(list[msgspec.Raw])
 
@@ -79,6 +80,11 @@ class Document:
     def get(self, key: str) -> Any:
         raw = self._fields.get(key)
         return None if raw is None else loads(raw)
+
+    def has(self, key: str) -> bool:
+        """Whether `key` holds anything, without decoding it."""
+        raw = self._fields.get(key)
+        return raw is not None and (len(raw) > _LONGEST_EMPTY or bool(loads(raw)))
 
     def select(self, key: str, *needles: bytes) -> list[Json]:
         """The objects in the list `key` whose text holds one of `needles`; the rest are not decoded."""

@@ -47,6 +47,10 @@ class Body(msgspec.Struct, gc=False):
 class OllamaReader(JsonReader[Body]):
     decoder = msgspec.json.Decoder(Body)
 
+    def lead_in(self, event: Event) -> str | None:
+        body: Body = event.body
+        return (body.message.content if body.message else body.response) or None
+
     def label(self, body: Body) -> int:
         if body.error:
             return ERROR | TERMINAL
@@ -107,7 +111,11 @@ class Ollama(Dialect):
         self._chat = chat
 
     def inspect(self, request: Document, path: str) -> Facts:
-        return Facts(streaming=request.get("stream") is not False, model=text_of(request.get("model")))
+        return Facts(
+            streaming=request.get("stream") is not False,
+            model=text_of(request.get("model")),
+            offers_tools=request.has("tools"),
+        )
 
     def reader(self, facts: Facts, mark: str = "") -> Reader:
         return OllamaReader(self.wire, "")  # nothing is signed

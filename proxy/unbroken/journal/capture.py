@@ -26,6 +26,7 @@ class Begin(_Step):
 
 class Feed(_Step):
     data: bytes
+    now: float = 0.0
 
 
 class End(_Step):
@@ -94,8 +95,8 @@ def perform(step: Step, stream: Stream) -> bytes:
         case Begin(mark, prefill):
             stream.begin(mark, prefill)
             return b""
-        case Feed(data):
-            return stream.feed(data)
+        case Feed(data, now):
+            return stream.feed(data, now)
         case End(cut):
             return stream.end(cut)
         case Lift():
@@ -123,8 +124,8 @@ class TapedStream:
     def begin(self, mark: str = "", prefill: Prefill | None = None) -> None:
         self._take(Begin(mark, prefill))
 
-    def feed(self, data: bytes) -> bytes:
-        return self._take(Feed(data))
+    def feed(self, data: bytes, now: float) -> bytes:
+        return self._take(Feed(data, now))
 
     def end(self, cut: Failure) -> bytes:
         return self._take(End(cut))

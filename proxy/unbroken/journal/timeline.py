@@ -5,9 +5,17 @@ from datetime import datetime
 
 from unbroken.journal.store import RUNNING
 from unbroken.recovery.failures import Cause, Reason
+from unbroken.recovery.rungs import Rung
 from unbroken.telemetry.logs import printable
 from unbroken.telemetry.record import Attempt, Record, Stage
 
+_RUNGS = {
+    Rung.HELD: "text waits for the end",
+    Rung.RETRACT_MESSAGE: "text is live, and a cut message is taken back",
+    Rung.RETRACT_TEXT: "text is live, and a cut text is taken back",
+    Rung.LEAD_IN: "the start of a text waits for a tool call",
+    Rung.LIVE: "text is live",
+}
 _REASONS = {
     Reason.PERMANENT: "the error is permanent",
     Reason.COMMITTED: "part of the answer had been delivered",
@@ -31,12 +39,14 @@ def timeline(record: Record) -> str:
         "started": started_at(record),
         "call": " ".join(filter(None, (record.method, record.route, record.dialect, record.model))),
         "hold": record.streaming and record.hold,
+        "rung": record.rung and f"{record.rung} ({_RUNGS[record.rung]})",
         "outcome": record.outcome or RUNNING,
         "status": record.status,
         "rejected": record.rejection,
         "upstream": record.upstream,
         "replay of": record.replay_of,
         "sealed": record.sealed,
+        "retracted": record.retracted and f"{record.retracted} cut text{'s' * (record.retracted > 1)}",
         "hold ended": record.hold_lifted and f"at limits.{record.hold_lifted}",
         "tokens": ", ".join(f"{count} {way}" for way, count in tokens.items() if count is not None),
         "capture": record.capture and f"sha256:{record.capture}",

@@ -5,7 +5,7 @@ import msgspec
 from unbroken.dialects import DIALECTS, StreamSpec
 from unbroken.journal.capture import Begin, Capture, End, Lift, digest, perform
 from unbroken.recovery.plan import Exposure
-from unbroken.recovery.policy import hold_name
+from unbroken.recovery.policy import HOLD_AUTO, hold_name
 from unbroken.recovery.stream import Stream
 from unbroken.telemetry.record import Outcome, Record
 
@@ -64,7 +64,12 @@ def verify(record: Record, data: bytes | None) -> str:
 
 
 def _replay(record: Record, capture: Capture, spec: StreamSpec) -> bytes:
-    if spec.dialect not in DIALECTS or (spec.dialect, hold_name(spec.hold)) != (record.dialect, record.hold):
+    hold = hold_name(HOLD_AUTO if spec.rung else spec.hold)
+    if spec.dialect not in DIALECTS or (spec.dialect, hold, spec.rung) != (
+        record.dialect,
+        record.hold,
+        record.rung,
+    ):
         raise UnprovenError("the capture's dialect or hold is not the record's")
     stream, out, attempts, complete = spec.build(), [], 0, False
     for step in capture.steps:
@@ -87,7 +92,9 @@ def _replay(record: Record, capture: Capture, spec: StreamSpec) -> bytes:
 
 def _check_reissue(stream: Stream, step: Begin, number: int, complete: bool) -> None:
     continued = stream.exposure is Exposure.TEXT and step.prefill is not None
-    if complete or not (stream.exposure in (Exposure.NOTHING, Exposure.THINKING) or continued):
+    if complete or not (
+        stream.exposure in (Exposure.NOTHING, Exposure.THINKING, Exposure.RETRACTABLE) or continued
+    ):
         raise UnprovenError(f"attempt {number} was made when the rule allowed no further one")
 
 

@@ -54,10 +54,12 @@ class Gate:
     def next_in_line(self) -> Event | None:
         return next((event for event in self._held if event.labels != KEEPALIVE), None)
 
-    def admit(self, event: Event, tool_unfinished: Callable[[], bool]) -> Sequence[Event]:
-        """Take the next event, and return those that leave now."""
+    def admit(
+        self, event: Event, tool_unfinished: Callable[[], bool], waits: bool = False
+    ) -> Sequence[Event]:
+        """Take the next event, and return those that leave now. It `waits` if the rung says so."""
         labels = event.labels
-        live = not labels & self._hold
+        live = not (labels & self._hold or waits)
         if self.committed and live and not self._held:
             return (event,)
 

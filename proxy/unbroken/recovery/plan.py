@@ -7,7 +7,7 @@ from operator import itemgetter
 import msgspec
 
 from unbroken.recovery.failures import STALLS, Cause, Failure, Reason, Verdict
-from unbroken.recovery.policy import Policy, Retry
+from unbroken.recovery.policy import USUAL_WAIT, Policy, Retry
 
 CLOCK_STEP = 0.002
 """Event loops keep time in milliseconds, so a shorter wait is none."""
@@ -20,6 +20,7 @@ class Exposure(Enum):
 
     NOTHING = auto()
     THINKING = auto()
+    RETRACTABLE = auto()  # text, which this client discards when a retry follows
     TEXT = auto()  # committed, but by text that an upstream could continue
     COMMITTED = auto()
     PROVIDER_TOOL = auto()
@@ -56,7 +57,8 @@ class Plan:
         """Whether the current attempt is a probe, which `retry.attempts` does not count."""
         self.links = links
         self.first = self.current = next(index for index, link in enumerate(links) if link.usable)
-        self.wait_left = policy.retry.wait
+        self.wait_left = USUAL_WAIT if policy.retry.wait is None else policy.retry.wait
+        self._may_wait_long = self.wait_left > PATIENT_WAIT
 
     @property
     def on_fallback(self) -> bool:
@@ -146,11 +148,16 @@ class Plan:
             if reason is None or probe:
                 self._regenerations += produced
                 self.current, self._probe_next = upstream, reason is not None
-                if reason and self._policy.breaker:
-                    link = self.links[upstream]
-                    link.ready_at = max(link.ready_at, now + self._policy.breaker.cooldown)
+                if reason:
+                    self._slow_down(self.links[upstream], now)
                 return None
-        return reason or Reason.WAIT
+        return Reason.WAIT if probe else reason or Reason.WAIT
+
+    def _slow_down(self, link: Link, now: float) -> None:
+        """A probe spares the provider, even one whose hints keep asking for the next try at once."""
+        cooldown = self._policy.breaker.cooldown if self._policy.breaker else 0.0
+        pause = max(cooldown, min(backoff(self._retry, link.failures, 0.0), self.wait_left))
+        link.ready_at = max(link.ready_at, now + pause)
 
     def _may_pass_over(self, failure: Failure) -> bool:
         """Whether a permanent error rules out only the upstream that gave it."""
@@ -186,6 +193,7 @@ class Plan:
     def _patient(self, failure: Failure, produced: bool) -> bool:
         """One request cannot open a shared breaker, so one with a long `retry.wait` probes on its own."""
         breaker = self._policy.breaker
-        if breaker is None or produced or not failure.providers_fault or failure.cause in STALLS:
+        outage = failure.providers_fault or failure.verdict is Verdict.RATE_LIMITED
+        if breaker is None or produced or not outage or failure.cause in STALLS:
             return False
-        return self._retry.wait > PATIENT_WAIT and self._retry.attempts >= breaker.failures
+        return self._may_wait_long and self._retry.attempts >= breaker.failures

@@ -10,12 +10,16 @@ from unbroken.recovery.failures import Verdict
 
 HOLDABLE = {"thinking": THINKING, "text": TEXT, "tools": TOOL}
 HOLD_ALL = THINKING | TEXT | TOOL
+HOLD_AUTO = -1
+"""No set of kinds: each request gets a rung that suits its client."""
+USUAL_WAIT = 45.0
+AGENT_WAIT = 300.0
 
 
 @cache
 def hold_name(hold: int) -> str:
-    if hold == HOLD_ALL:
-        return "all"
+    if hold in (HOLD_ALL, HOLD_AUTO):
+        return "all" if hold == HOLD_ALL else "auto"
     return ",".join(name for name, label in HOLDABLE.items() if hold & label) or "none"
 
 
@@ -31,7 +35,8 @@ class Retry(msgspec.Struct, frozen=True):
     sealed: int = 1
     backoff: float = 1.0
     max_backoff: float = 32.0
-    wait: float = 45.0
+    wait: float | None = None
+    """`None` leaves the choice to the kind of client."""
     budget: bool = True
 
 
@@ -51,7 +56,7 @@ class BreakerPolicy(msgspec.Struct, frozen=True):
 
 
 class Policy(msgspec.Struct, frozen=True):
-    hold: int = TOOL
+    hold: int = HOLD_AUTO
     seal: Seal | None = None
     """`None` leaves the choice to the kind of client."""
     retry: Retry = Retry()

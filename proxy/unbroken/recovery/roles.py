@@ -39,6 +39,10 @@ class Reader(ABC):
         """A short cut after a text delta: whether `data` is exactly one more, and nothing else."""
         return False
 
+    def lead_in(self, event: Event) -> str | None:
+        """The words in an event labelled TEXT, or None if it cannot be part of a sentence before a call."""
+        return None
+
     @abstractmethod
     def last_event(self, terminate: bool) -> Event | None:
         """The final event, if only its terminator is missing; `terminate` adds that."""
@@ -78,6 +82,10 @@ class Envelope(ABC):
     @abstractmethod
     def seal(self, mode: Seal) -> bytes:
         """Close what a cut attempt left open, and splice the events that follow."""
+
+    def retract(self) -> bytes:
+        """Leave a cut text unclosed, so that a client which takes that back does so, and go on after it."""
+        return self.seal(Seal.OPEN)
 
     @abstractmethod
     def keepalive(self, held: Event | None) -> bytes:

@@ -5,6 +5,7 @@ from itertools import takewhile
 
 from unbroken.recovery.events import (
     ANSWER,
+    CLOSING,
     DELTA,
     ERROR,
     KEEPALIVE,
@@ -23,8 +24,10 @@ from unbroken.recovery.gate import Gate
 from unbroken.recovery.plan import Exposure
 from unbroken.recovery.policy import Seal
 from unbroken.recovery.roles import BrokenStreamError, Envelope, Prefill, Reader
+from unbroken.recovery.rungs import Rung
 
 _DELTAS = (THINKING | DELTA, TEXT | DELTA)
+_FINAL = CLOSING | TERMINAL | TOOL | PROVIDER_TOOL | UNKNOWN  # after these, no client takes text back
 _PHASES = (
     (PROVIDER_TOOL, Phase.PROVIDER_TOOL),
     (TOOL, Phase.TOOL),
@@ -40,8 +43,17 @@ class Stream:
     """
 
     def __init__(
-        self, new_reader: Callable[[str], Reader], envelope: Envelope, hold: int, seal: Seal, max_event: int
+        self,
+        new_reader: Callable[[str], Reader],
+        envelope: Envelope,
+        hold: int,
+        seal: Seal,
+        max_event: int,
+        rung: Rung | None,
     ) -> None:
+        self._hold = hold
+        self._rung = rung
+        self._retracts = bool(rung and rung.retracts)
         self._new_reader = new_reader
         self._seal = seal
         self._max_event = max_event
@@ -50,12 +62,15 @@ class Stream:
         self._prefill: Prefill | None = None
         self.gate = Gate(hold)
         self.envelope = envelope
-        self.sealed = 0
+        self.sealed = self.retracted = 0
         self.begin()
 
     def begin(self, mark: str = "", prefill: Prefill | None = None) -> None:
         """Start an attempt. A fallback's `mark` goes on the thinking that it signs."""
         self.gate.drop()
+        if self._retractable:
+            self.gate = Gate(self._hold)
+        self._lead_in = self._rung.new_lead_in() if self._rung else None
         self.reader = self._new_reader(mark)
         self._tool_unfinished = self.reader.tool_unfinished
         self._prefill = prefill
@@ -73,7 +88,7 @@ class Stream:
         self.over = False
         """Set when no further byte can change how the attempt ends."""
 
-    def feed(self, data: bytes) -> bytes:
+    def feed(self, data: bytes, now: float = 0.0) -> bytes:
         if self._plain_text and len(data) <= self._max_event and self.reader.is_more_text(data):
             self.advances += 1
             return data
@@ -86,7 +101,7 @@ class Stream:
                     self._deltas += 1
                     out.append(self.envelope.send(event))
                     continue
-                leaving = self._take(event)
+                leaving = self._take(event, now)
                 self._flowing = event.labels if leaving and event.labels in _DELTAS else 0
                 out.append(self._deliver(leaving))
                 self._plain_text = self._flowing == TEXT | DELTA and self.envelope.ignores_text()
@@ -106,7 +121,7 @@ class Stream:
             as_intended = self.reader.complete and cut.cause is Cause.EARLY_END
             event = self.reader.last_event(terminate=not as_intended)
             if event and (event.labels & (ERROR | PROVIDER_TOOL) or self.reader.complete):
-                leaving += self._take(event)
+                leaving += self._take(event, 0.0)
         if self.reader.complete and not self._refusal:
             self.failure = None
             leaving += self.gate.lift()
@@ -163,6 +178,8 @@ class Stream:
     def exposure(self) -> Exposure:
         if (self.seen | self._delivered) & PROVIDER_TOOL:
             return Exposure.PROVIDER_TOOL
+        if self._retractable:
+            return Exposure.RETRACTABLE
         if self.gate.committed:
             text_only = self._delivered & ANSWER == TEXT
             return Exposure.TEXT if text_only and self.envelope.delivered_text() else Exposure.COMMITTED
@@ -172,7 +189,11 @@ class Stream:
         # Some providers reject a prefill that ends in white space, and all tokenise it badly.
         return Prefill((self.envelope.delivered_text() or "").rstrip(), self._deltas, echoed)
 
-    def _take(self, event: Event) -> Sequence[Event]:
+    @property
+    def _retractable(self) -> bool:
+        return self._retracts and self._delivered & (TEXT | _FINAL) == TEXT
+
+    def _take(self, event: Event, now: float) -> Sequence[Event]:
         labels = event.labels
         if len(event.raw) > self._max_event:
             self._stop(Failure(Cause.OVERSIZE, Verdict.PERMANENT))
@@ -187,7 +208,20 @@ class Stream:
                 self._last_output = labels
             if labels & (OUTPUT | TERMINAL):
                 self.advances += 1
-        return self.gate.admit(event, self._tool_unfinished)
+        return self.gate.admit(event, self._tool_unfinished, self._rung_holds(event, now))
+
+    def _rung_holds(self, event: Event, now: float) -> bool:
+        labels = event.labels
+        if self._retracts:
+            return bool(labels & CLOSING) and not self._delivered & _FINAL
+        if self._lead_in is None or self.gate.committed:
+            return False
+        if labels & TOOL:
+            self._lead_in.restart()  # so the time that a call takes never releases the text before it
+        if labels & (TEXT | CLOSING | TOOL) != TEXT:
+            return bool(labels & TEXT) and not labels & (PROVIDER_TOOL | UNKNOWN)
+        text = self.reader.lead_in(event)
+        return text is not None and self._lead_in.still_short(text, now)
 
     def _take_error(self, event: Event) -> None:
         failure = self.reader.failure
@@ -219,8 +253,11 @@ class Stream:
         self._splice_due = False
         if self._prefill is not None:
             return self.envelope.resume(self._prefill)
-        fragment = self._delivered & THINKING
+        fragment, retracting = self._delivered & THINKING, self._retractable
         self._delivered, self._deltas = PREAMBLE, 0
+        if retracting:
+            self.retracted += 1
+            return self.envelope.retract()
         if fragment:
             self.sealed += 1
         return self.envelope.seal(self._seal if fragment or self._seal is Seal.OPEN else Seal.BLOCK)

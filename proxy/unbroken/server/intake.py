@@ -15,8 +15,9 @@ from unbroken.dialects import find_endpoint, model_in_path
 from unbroken.dialects.base import Facts, PrefillStyle
 from unbroken.dialects.jsontext import Document, mentions, nested_deeper_than
 from unbroken.dialects.markers import NEEDLE
-from unbroken.recovery.policy import Policy, Seal
+from unbroken.recovery.policy import Policy
 from unbroken.recovery.roles import Prefill
+from unbroken.server import clients
 from unbroken.server.aliases import Aliases
 from unbroken.server.memory import Share
 from unbroken.server.rejection import RejectedError
@@ -29,8 +30,6 @@ T = TypeVar("T")
 
 LARGE = 1 << 19
 DEPTH_THAT_ALWAYS_PARSES = 800
-DISCARD_OPEN_FRAGMENTS = ("claude-cli/", "codex_", "codex-tui/", "opencode/")
-"""Agents that drop an unclosed fragment, so that their saved conversations never depend on the proxy."""
 _STORED_RESPONSE = re.compile(r"(?<=/responses/)[^/]+")
 _SLOWEST_UPLOAD = 1024  # bytes a second, on average, once `client_timeout` has passed
 
@@ -50,10 +49,8 @@ def take_policy(policy: Policy, headers: Headers) -> Policy:
     if hold is not None:
         policy = replace(policy, hold=_header("Unbroken-Hold", hold, values.hold))
     if seal is not None:
-        return replace(policy, seal=_header("Unbroken-Seal", seal, values.seal))
-    if policy.seal is None and headers.get("User-Agent", "").startswith(DISCARD_OPEN_FRAGMENTS):
-        return replace(policy, seal=Seal.OPEN)
-    return policy
+        policy = replace(policy, seal=_header("Unbroken-Seal", seal, values.seal))
+    return clients.with_defaults(policy, headers.get("User-Agent", ""))
 
 
 def _header(name: str, text: str, parse: Callable[[str], T]) -> T:
@@ -104,6 +101,7 @@ async def understand(call: Call, limits: Limits, share: Share, aliases: Aliases)
             side_effects=call.method not in ("GET", "HEAD"), reference=in_path and in_path.group()
         )
         call.pinned_to = 0
+    call.rung = clients.choose_rung(call)
     if call.facts.reference:
         await _follow_reference(call, call.facts.reference, aliases)
 

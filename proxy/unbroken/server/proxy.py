@@ -187,6 +187,7 @@ class Proxy:
         await intake.understand(call, config.limits, body, self.services.aliases)
         record.dialect, record.model = call.dialect.name if call.dialect else None, call.facts.model
         record.streaming, record.hold = call.facts.streaming, hold_name(policy.hold)
+        record.rung = call.rung
         self.services.tell(lambda observer: observer.started(record, headers.get("traceparent")))
         if key is None:
             return await self.play(call, outlet, record, config)

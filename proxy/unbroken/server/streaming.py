@@ -42,7 +42,8 @@ class StreamRelay(Relay):
         enter: Callable[[Stage], None],
     ) -> None:
         seal = call.policy.seal or Seal.BLOCK
-        spec = StreamSpec(dialect.name, call.facts, call.policy.hold, seal, limits.event_size)
+        hold = call.rung.hold if call.rung else call.policy.hold
+        spec = StreamSpec(dialect.name, call.facts, hold, seal, limits.event_size, call.rung)
         self.stream = services.new_stream(spec, record)
         self._call = call
         self._plan = plan
@@ -91,7 +92,7 @@ class StreamRelay(Relay):
         now = run.watchdog.last_bytes = self._clock()
         if self._decoder is not None:
             data = self._decode(self._decoder, data)
-        out = stream.feed(data)
+        out = stream.feed(data, now)
         if out:
             self._send(out, now)
         if stream.latest != self._latest:

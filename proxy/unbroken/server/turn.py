@@ -74,6 +74,7 @@ class Turn:
             if self._relay:
                 self._relay.close()
                 self.record.sealed = self._relay.stream.sealed
+                self.record.retracted = self._relay.stream.retracted
                 self.record.usage = self.record.usage or self._relay.stream.reader.usage
 
     def interrupt(self) -> None:

@@ -47,6 +47,7 @@ class Metrics(Observer):
         self._refusals = self.counter("refusals", "Failures not re-issued, by reason.", "route", "reason")
         self._rejections = self.counter("rejections", "Requests stopped by a limit or guard.", "reason")
         self._sealed = self.counter("sealed_fragments", "Thinking handed over as a sealed fragment.", "route")
+        self._retracted = self.counter("retractions", "Cut text that a client was made to discard.", "route")
         self._discarded = self.counter("discarded_output_bytes", "Output generated in vain.", "route")
         self._lifted = self.counter("holds_lifted", "Holds ended by a limit.", "route", "limit")
         self._opened = self.counter("breaker_openings", "Times that a breaker opened.", "route", "upstream")
@@ -76,6 +77,7 @@ class Metrics(Observer):
             for reason in Reason:
                 self._refusals.labels(route.label, reason)
             self._sealed.labels(route.label)
+            self._retracted.labels(route.label)
             self._discarded.labels(route.label)
             for upstream in route.upstreams:
                 self._opened.labels(route.label, upstream.name)
@@ -91,6 +93,8 @@ class Metrics(Observer):
             self._refusals.labels(route, record.reason).inc()
         if record.sealed:
             self._sealed.labels(route).inc(record.sealed)
+        if record.retracted:
+            self._retracted.labels(route).inc(record.retracted)
         if record.hold_lifted:
             self._lifted.labels(route, record.hold_lifted).inc()
         if not record.attempts:

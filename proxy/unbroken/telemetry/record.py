@@ -7,6 +7,7 @@ import msgspec
 
 from unbroken.recovery.events import Usage
 from unbroken.recovery.failures import Cause, Phase, Reason
+from unbroken.recovery.rungs import Rung
 
 
 def new_request_id() -> str:
@@ -79,6 +80,8 @@ class Record(msgspec.Struct, omit_defaults=True):
     model: str = ""
     streaming: bool = False
     hold: str = ""
+    rung: Rung | None = None
+    """What `hold: auto` chose."""
     attempts: list[Attempt] = []
     stages: list[tuple[float, Stage]] = []
     outcome: Outcome | None = None
@@ -89,6 +92,8 @@ class Record(msgspec.Struct, omit_defaults=True):
     upstream: str | None = None
     """Who answered."""
     sealed: int = 0
+    retracted: int = 0
+    """How often the client was made to discard text that it had received."""
     hold_lifted: str | None = None
     """The limit that ended the hold."""
     usage: Usage | None = None

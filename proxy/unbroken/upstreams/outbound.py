@@ -12,6 +12,7 @@ from unbroken.dialects.base import Dialect, Facts, PrefillStyle
 from unbroken.dialects.jsontext import Document
 from unbroken.recovery.policy import Policy
 from unbroken.recovery.roles import Prefill
+from unbroken.recovery.rungs import Rung
 from unbroken.upstreams.codings import CODINGS
 from unbroken.upstreams.headers import KEY_HEADERS, KEY_PARAMETERS, Headers, sendable, split_query
 
@@ -33,6 +34,7 @@ class Call(msgspec.Struct, kw_only=True):
     dialect: Dialect | None = None
     document: Document | None = None
     facts: Facts = Facts()
+    rung: Rung | None = None
     has_markers: bool = False
     pinned_to: int | None = None
     """The only upstream that can answer it."""

@@ -32,6 +32,7 @@ class Anthropic(Dialect):
                 or _answers_a_program(request)
             ),
             continuable=not structured and dig(request.get("tool_choice"), "type") not in ("any", "tool"),
+            offers_tools=request.has("tools") and dig(request.get("tool_choice"), "type") != "none",
         )
 
     def reader(self, facts: Facts, mark: str = "") -> Reader:

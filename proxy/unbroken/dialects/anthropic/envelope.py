@@ -1,7 +1,7 @@
 from collections.abc import Callable
 
-from unbroken.dialects.anthropic.reader import Body, block_label, signature_delta
-from unbroken.dialects.jsontext import Json
+from unbroken.dialects.anthropic.reader import Body, Message, block_label, signature_delta
+from unbroken.dialects.jsontext import Json, dig
 from unbroken.dialects.markers import SEALED
 from unbroken.dialects.seam import Seam
 from unbroken.dialects.wires.base import Wire
@@ -38,6 +38,8 @@ class MessageEnvelope(Envelope):
         self._indexes: dict[int, int] | None = None  # while splicing: the attempt's index -> the client's
         self._seam: Seam | None = None
         self._unopened_text: set[int] = set()
+        self._ids: list[object] = []
+        self._reopening = False
 
     def send(self, event: Event) -> bytes:
         body: Body | None = event.body
@@ -63,6 +65,13 @@ class MessageEnvelope(Envelope):
             out += self._wire.encode({"type": "message_stop"})
         return out
 
+    def retract(self) -> bytes:
+        # Claude Code starts afresh at another message_start. An SDK's helper would add the new blocks to the
+        # old ones, so one index is skipped: that makes it raise, where it would return both texts.
+        self._next_index += 1
+        self._reopening = True
+        return self.seal(Seal.OPEN)
+
     def keepalive(self, held: Event | None) -> bytes:
         # Claude Code gives up after ten minutes of pings, but not while its thinking block is fed.
         for index, label in self._open.items():
@@ -86,7 +95,9 @@ class MessageEnvelope(Envelope):
 
     def _note(self, body: Body, index: int) -> None:
         piece = body.delta or body.content_block
-        if body.content_block:
+        if isinstance(body.message, Message):
+            self._ids.append(body.message.id)
+        elif body.content_block:
             self._open[index] = block_label(body.content_block)
             self._next_index = max(self._next_index, index + 1)
         elif body.type == "content_block_stop":
@@ -110,7 +121,7 @@ class MessageEnvelope(Envelope):
 
     def _splice(self, event: Event, body: Body, indexes: dict[int, int]) -> bytes:
         if body.type == "message_start":
-            return b""
+            return self._reopen(event) if self._reopening else b""
         if not body.type.startswith("content_block_"):
             self._note(body, 0)
             ends_text = self._seam and body.type in ("message_delta", "message_stop")
@@ -128,6 +139,15 @@ class MessageEnvelope(Envelope):
         for payload in self._wire.payloads(event.raw):
             out += self._wire.encode({**payload, "index": indexes[body.index]})
         return out
+
+    def _reopen(self, event: Event) -> bytes:
+        """Under an id that it has seen, Claude Code would keep the cut attempt's thinking."""
+        self._reopening = False
+        payload = self._wire.payload(event.raw)
+        if (message := payload.get("message")) and message.get("id") in self._ids:
+            message["id"] = f"{message.get('id')}_{len(self._ids)}"
+        self._ids.append(dig(message, "id"))
+        return self._wire.encode(payload)
 
     def _continue(self, body: Body, seam: Seam, indexes: dict[int, int]) -> bytes | None:
         """Pour the continuation's first text into the client's open block. None: splice as usual."""

@@ -18,6 +18,7 @@ from unbroken.recovery.events import (
     THINKING,
     TOOL,
     UNKNOWN,
+    Event,
     Usage,
 )
 
@@ -43,6 +44,7 @@ class Piece(msgspec.Struct, gc=False):
 
 
 class Message(msgspec.Struct, gc=False):
+    id: Any = None
     content: list[Piece] | None = None
     usage: Usage | None = None
 
@@ -83,6 +85,10 @@ class MessageReader(JsonReader[Body]):
 
     def tool_unfinished(self) -> bool:
         return bool(self._open_tools)
+
+    def lead_in(self, event: Event) -> str | None:
+        piece: Piece | None = event.body.delta or event.body.content_block
+        return piece.text if piece else None
 
     def label(self, body: Body) -> int:
         match body.type:

@@ -28,6 +28,8 @@ class Chat(Dialect):
             and dig(request.get("response_format"), "type") in (None, "text")
             and request.get("tool_choice") in (None, "auto", "none")
             and not any(map(request.get, _STRUCTURED)),
+            offers_tools=(request.has("tools") or request.has("functions"))
+            and request.get("tool_choice") != "none",
         )
 
     def reader(self, facts: Facts, mark: str = "") -> Reader:

@@ -1,4 +1,4 @@
-from unbroken.dialects.chat.reader import Body, Delta
+from unbroken.dialects.chat.reader import Body, Delta, text_in
 from unbroken.dialects.jsontext import Json, objects, without
 from unbroken.dialects.markers import SEALED_TEXT
 from unbroken.dialects.seam import Seam
@@ -83,7 +83,7 @@ class ChatEnvelope(Envelope):
             if event.labels & CLOSING or delta.refusal or delta.annotations or delta.audio or delta.images:
                 self._text = None
             elif delta.content and self._text is not None and not self._seam:
-                self._text.append(_text_in(delta.content))
+                self._text.append(text_in(delta.content))
 
     def _note_thinking(self, delta: Delta, seal: Json) -> None:
         if delta.reasoning_content:
@@ -116,7 +116,7 @@ class ChatEnvelope(Envelope):
 
     def _continued(self, delta: Json, seam: Seam) -> Json:
         rest = without(delta, "content", *_REASONING)
-        if text := seam.trim(_text_in(delta.get("content") or "")):
+        if text := seam.trim(text_in(delta.get("content") or "")):
             rest["content"] = text
             if self._text is not None:
                 self._text.append(text)
@@ -134,9 +134,3 @@ class ChatEnvelope(Envelope):
     def _chunk(self, index: int, delta: Json, finish: str | None = None, head: Json | None = None) -> bytes:
         choice = {"index": index, "delta": delta, "finish_reason": finish}
         return self._wire.encode({**(head or self._own_head()), "choices": [choice]})
-
-
-def _text_in(content: str | list[Json]) -> str:
-    if isinstance(content, str):
-        return content
-    return "".join(text for part in content if isinstance(text := part.get("text"), str))

@@ -17,6 +17,7 @@ from unbroken.recovery.events import (
     THINKING,
     TOOL,
     UNKNOWN,
+    Event,
     Usage,
 )
 
@@ -103,6 +104,10 @@ class ChatReader(JsonReader[Body]):
     def tool_unfinished(self) -> bool:
         return bool(self._calling)  # nothing but its choice's finish ends a call
 
+    def lead_in(self, event: Event) -> str | None:
+        contents = (choice.delta.content for choice in event.body.choices if choice.delta)
+        return "".join(text_in(content or "") for content in contents) or None
+
     def label(self, body: Body) -> int:
         if body.error:
             return ERROR | TERMINAL
@@ -177,6 +182,12 @@ def sign_choices(payload: Json, key: str, mark: str) -> None:
             for field in ("signature", "data", "thought_signature"):
                 if text_of(holder.get(field)):
                     holder[field] = mark + holder[field]
+
+
+def text_in(content: str | list[Json]) -> str:
+    if isinstance(content, str):
+        return content
+    return "".join(text for part in content if isinstance(text := part.get("text"), str))
 
 
 def _parts(parts: list[Json]) -> int:

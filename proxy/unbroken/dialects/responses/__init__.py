@@ -26,6 +26,8 @@ class Responses(Dialect):
             or _answers_a_program(request),
             stored=stored,
             reference=text_of(request.get("previous_response_id")) or _stored_item(request, stored),
+            offers_tools=request.get("tool_choice") != "none"
+            and (request.has("tools") or bool(request.select("input", b'"additional_tools"'))),
         )
 
     def reader(self, facts: Facts, mark: str = "") -> Reader:

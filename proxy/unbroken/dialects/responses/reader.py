@@ -6,6 +6,7 @@ from unbroken.dialects.base import JsonReader, text_of
 from unbroken.dialects.jsontext import Json, dig, objects
 from unbroken.dialects.wires.base import Wire
 from unbroken.recovery.events import (
+    CLOSING,
     DELTA,
     ERROR,
     KEEPALIVE,
@@ -17,6 +18,7 @@ from unbroken.recovery.events import (
     THINKING,
     TOOL,
     UNKNOWN,
+    Event,
     Usage,
 )
 
@@ -42,7 +44,8 @@ EVENTS = _table(
     "response.",
     {
         TEXT | DELTA: "output_text.delta refusal.delta audio.delta audio.transcript.delta",
-        TEXT: "output_text.done output_text.annotation.added refusal.done audio.done audio.transcript.done",
+        TEXT: "output_text.annotation.added",
+        TEXT | CLOSING: "output_text.done refusal.done audio.done audio.transcript.done",
         THINKING | DELTA: "reasoning_summary_text.delta reasoning_text.delta reasoning.delta",
         THINKING: "reasoning_summary_text.done reasoning_summary_part.done reasoning_text.done "
         "reasoning_part.done reasoning.done",
@@ -52,6 +55,7 @@ EVENTS = _table(
         ERROR | TERMINAL: "failed",
     },
 ) | {"keepalive": KEEPALIVE, "error": ERROR}
+_WHEN_DONE = {THINKING: METADATA, TEXT: TEXT | CLOSING}
 
 
 class Item(msgspec.Struct, gc=False):
@@ -59,6 +63,7 @@ class Item(msgspec.Struct, gc=False):
     id: str | None = None
     environment: Any = None
     execution: Any = None
+    phase: Any = None
 
 
 class Part(msgspec.Struct, gc=False):
@@ -109,6 +114,11 @@ class ResponseReader(JsonReader[Body]):
         super().__init__(wire, mark)
         self._open: dict[int | str | None, int] = {}
         self._open_tools: set[int | str | None] = set()
+        self._final_answer = False
+
+    def lead_in(self, event: Event) -> str | None:
+        said = event.body.type == "response.output_text.delta" and not self._final_answer
+        return text_of(event.body.delta) if said else None
 
     def tool_unfinished(self) -> bool:
         return bool(self._open_tools)
@@ -120,6 +130,7 @@ class ResponseReader(JsonReader[Body]):
             case "response.output_item.added" if body.item:
                 label = self._open[body.key] = item_label(body.item)
                 self.thinking_open = label == THINKING
+                self._final_answer = body.item.phase == "final_answer"  # no call follows one
                 if label == TOOL:
                     self._open_tools.add(body.key)
                 return PREAMBLE if label in (THINKING, TEXT) else label
@@ -128,11 +139,13 @@ class ResponseReader(JsonReader[Body]):
                 self._open_tools.discard(body.key)
                 label = item_label(body.item)
                 self.thinking_open &= label != THINKING
-                return METADATA if label == THINKING else label
+                return _WHEN_DONE.get(label, label)
             case "response.content_part.added" | "response.content_part.done" if body.part:
                 if body.type.endswith("added") and not body.part.text:
                     return PREAMBLE
-                return THINKING if body.part.type == "reasoning_text" else TEXT
+                if body.part.type == "reasoning_text":
+                    return THINKING
+                return TEXT if body.type.endswith("added") else TEXT | CLOSING
             case "response.completed" | "response.incomplete":
                 self.complete = True
                 self.usage = body.response.usage if body.response else None

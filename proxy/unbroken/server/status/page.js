@@ -104,6 +104,7 @@ function gist(turn) {
   if (turn.replay_of) return `from the generation of ${turn.replay_of}`;
   const steps = (turn.attempts ?? []).filter((attempt) => attempt.cause).map(failure);
   if (turn.sealed) steps.push("sealed");
+  if (turn.retracted) steps.push("text retracted");
   if (turn.upstream) steps.push(`answered by ${turn.upstream}`);
   if (turn.reason) steps.push(`not retried: ${words(turn.reason)}`);
   return steps.join(" → ");
@@ -116,7 +117,7 @@ function story(turn) {
     return h("li", "", `${attempt.upstream}: ${ending} after ${duration(attempt.age ?? 0)} and ${size(attempt.bytes ?? 0)}${decision}`);
   });
   const { input_tokens: input, output_tokens: output } = turn.usage ?? {};
-  const facts = [turn.dialect, turn.hold && `hold: ${turn.hold}`, input && `${count(input)} tokens in`, output && `${count(output)} out`];
+  const facts = [turn.dialect, turn.hold && `hold: ${turn.hold}`, turn.rung && `rung: ${words(turn.rung)}`, input && `${count(input)} tokens in`, output && `${count(output)} out`];
   return h(
     "div",
     "story",
