@@ -9,7 +9,7 @@ from contextlib import closing
 
 import pytest
 
-from tests.journal.support import KEYED, Pausing, drop_after, unbroken
+from tests.support.journal import KEYED, Pausing, drop_after, unbroken
 from tests.support.programs import ROOT, UNBROKEN, process
 from tests.support.rig import ANSWER, CALL, again
 from unbroken.config import ConfigError, JournalSettings, Overrides, parse

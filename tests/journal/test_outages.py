@@ -12,7 +12,7 @@ from contextlib import closing
 import pytest
 
 from benchmarks.journal_kill import run_rounds
-from tests.journal.support import KEYED, PASSWORD, Pausing, drop_after, eventually, route_to
+from tests.support.journal import KEYED, PASSWORD, Pausing, drop_after, eventually, route_to
 from tests.support.programs import serve
 from tests.support.rig import ANSWER, collect, until
 from unbroken.faults.provider import Act
@@ -207,7 +207,7 @@ async def test_replicas_share_breaker_openings(start, redis):
 
 
 async def test_a_follower_fails_loudly_when_the_generating_process_is_killed(start, tmp_path, monkeypatch):
-    monkeypatch.setattr("unbroken.server.resume.delivery.WRITER_PATIENCE", 0.1)
+    monkeypatch.setattr("unbroken.idempotency.delivery.WRITER_PATIENCE", 0.1)
     provider, path = Pausing(), tmp_path / "journal.db"
     rig = await start(provider, top={"journal": str(path)})
     (config := tmp_path / "unbroken.yaml").write_text(

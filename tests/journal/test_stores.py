@@ -8,7 +8,7 @@ import msgspec
 import pytest
 from msgspec.structs import replace
 
-from tests.journal.support import eventually
+from tests.support.journal import eventually
 from unbroken.config import JournalSettings
 from unbroken.config.journal import store_place
 from unbroken.journal import open_store

@@ -9,7 +9,7 @@ from unbroken.config import Address, values
 from unbroken.faults.breaks import BREAKS
 from unbroken.faults.injector import TARGETS, Injector
 from unbroken.faults.serving import serving
-from unbroken.server.listener import ListenError
+from unbroken.transport.listener import ListenError
 
 
 @click.command(context_settings={"show_default": True})

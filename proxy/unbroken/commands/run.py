@@ -21,10 +21,10 @@ from unbroken.config.routes import upstream_at
 from unbroken.launch.agents import point
 from unbroken.launch.child import exit_like, supervise
 from unbroken.launch.detours import Detours
-from unbroken.server.listener import ListenError
 from unbroken.server.running import running
 from unbroken.telemetry.logs import printable
 from unbroken.telemetry.record import Observer, Outcome, Record, Rejection
+from unbroken.transport.listener import ListenError
 
 
 class NotFoundError(click.ClickException):

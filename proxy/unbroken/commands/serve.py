@@ -19,10 +19,10 @@ from unbroken.commands.options import (
 from unbroken.commands.overrides import override_options, overrides_from
 from unbroken.config import Config, Route, load, values
 from unbroken.config.model import BUILT_IN_ROUTES
-from unbroken.server.listener import ListenError
 from unbroken.server.reload import Reloader
 from unbroken.server.running import Running, running
 from unbroken.telemetry import logs
+from unbroken.transport.listener import ListenError
 
 _VARIABLES = {
     "api.anthropic.com": ("ANTHROPIC_BASE_URL", ""),

@@ -15,11 +15,11 @@ from unbroken.dialects import find_endpoint
 from unbroken.dialects.jsontext import Document
 from unbroken.faults.breaks import BREAKS
 from unbroken.faults.scripts import APIS
+from unbroken.recovery import codings
 from unbroken.recovery.events import CLOSING, OUTPUT, TERMINAL, TEXT, THINKING, TOOL
 from unbroken.recovery.roles import BrokenStreamError, Reader
 from unbroken.server import guard
 from unbroken.server.rejection import RejectedError
-from unbroken.upstreams import codings
 from unbroken.upstreams.headers import end_to_end
 
 TARGETS = {"thinking": THINKING, "text": TEXT, "tool": TOOL}

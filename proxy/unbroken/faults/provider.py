@@ -14,7 +14,7 @@ from multidict import CIMultiDictProxy
 from unbroken.dialects import find_endpoint
 from unbroken.faults.breaks import BREAKS
 from unbroken.faults.scripts import APIS, Api, Piece, Reply
-from unbroken.upstreams import codings
+from unbroken.recovery import codings
 
 
 class Fault(msgspec.Struct, frozen=True):

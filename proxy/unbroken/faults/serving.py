@@ -2,8 +2,8 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
 from unbroken.config import Address
-from unbroken.server.listener import Listener
 from unbroken.server.proxy import Handler
+from unbroken.transport.listener import Listener
 
 
 @asynccontextmanager

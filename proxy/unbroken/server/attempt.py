@@ -4,11 +4,11 @@ import asyncio
 from abc import ABC, abstractmethod
 
 from unbroken.recovery.failures import Cause, Failure, Phase
+from unbroken.recovery.memory import Share
 from unbroken.recovery.timers import Situation, Watchdog
-from unbroken.server.memory import Share
-from unbroken.server.outlet import Outlet
 from unbroken.telemetry.record import Attempt
-from unbroken.upstreams.answer import Answer
+from unbroken.transport.answer import Answer
+from unbroken.transport.outlet import Outlet
 
 _SECOND_LOOK = 0.01
 

@@ -7,11 +7,11 @@ import msgspec
 from unbroken.recovery.explain import explain
 from unbroken.recovery.failures import Cause, Failure, Phase, Problem, Reason, Verdict
 from unbroken.server.attempt import Run
-from unbroken.server.outlet import Outlet
 from unbroken.server.routing import advice_for_404
 from unbroken.server.streaming import StreamRelay
 from unbroken.server.whole import WholeRelay
 from unbroken.telemetry.record import Attempt, Outcome, Record
+from unbroken.transport.outlet import Outlet
 from unbroken.upstreams.outbound import Call
 
 

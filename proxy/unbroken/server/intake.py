@@ -15,14 +15,14 @@ from unbroken.dialects import find_endpoint, model_in_path
 from unbroken.dialects.base import Facts, PrefillStyle
 from unbroken.dialects.jsontext import Document, mentions, nested_deeper_than
 from unbroken.dialects.markers import NEEDLE
+from unbroken.recovery import codings
+from unbroken.recovery.memory import Share
 from unbroken.recovery.policy import Policy
 from unbroken.recovery.roles import Prefill
 from unbroken.server import clients
 from unbroken.server.aliases import Aliases
-from unbroken.server.memory import Share
 from unbroken.server.rejection import RejectedError
 from unbroken.telemetry.record import Rejection
-from unbroken.upstreams import codings
 from unbroken.upstreams.headers import Headers
 from unbroken.upstreams.outbound import Call
 
@@ -34,7 +34,7 @@ _STORED_RESPONSE = re.compile(r"(?<=/responses/)[^/]+")
 _SLOWEST_UPLOAD = 1024  # bytes a second, on average, once `client_timeout` has passed
 
 
-async def sparing_the_loop(size: int, work: Callable[[], T]) -> T:
+async def in_a_thread_if_large(size: int, work: Callable[[], T]) -> T:
     """Work on a large body happens in a thread, so that other streams keep flowing."""
     return await asyncio.to_thread(work) if size > LARGE else work()
 
@@ -86,7 +86,7 @@ async def read_body(request: web.BaseRequest, limits: Limits, share: Share) -> b
         raise RejectedError(Rejection.CLIENT_TIMEOUT, 408, message) from None
     except (HttpProcessingError, web.RequestPayloadError):
         raise RejectedError(Rejection.BAD_REQUEST, 400, "the request's body is not valid HTTP") from None
-    return await sparing_the_loop(size, lambda: b"".join(chunks))
+    return await in_a_thread_if_large(size, lambda: b"".join(chunks))
 
 
 async def understand(call: Call, limits: Limits, share: Share, aliases: Aliases) -> None:
@@ -94,7 +94,7 @@ async def understand(call: Call, limits: Limits, share: Share, aliases: Aliases)
     path = call.route.upstreams[0].base_path + call.path
     if call.method == "POST" and find_endpoint(path):
         plain = await _decoded(call, limits, share)
-        await sparing_the_loop(len(plain), lambda: _inspect(call, path, plain, limits))
+        await in_a_thread_if_large(len(plain), lambda: _inspect(call, path, plain, limits))
     if call.dialect is None:
         in_path = _STORED_RESPONSE.search(call.path)
         call.facts = Facts(

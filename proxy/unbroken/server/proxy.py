@@ -11,26 +11,26 @@ from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
 from unbroken.config import Config
 from unbroken.config.routes import OWN_PATHS
 from unbroken.dialects import find_endpoint
+from unbroken.idempotency import KeyedRequests
+from unbroken.idempotency.key import read_key
 from unbroken.journal import open_store
 from unbroken.recovery.explain import explain
 from unbroken.recovery.failures import Phase, Reason
+from unbroken.recovery.memory import Share
 from unbroken.recovery.policy import hold_name
 from unbroken.server import guard, intake
-from unbroken.server.memory import Share
-from unbroken.server.outlet import ClientOutlet, Outlet
 from unbroken.server.rejection import RejectedError
-from unbroken.server.resume import Resumption
-from unbroken.server.resume.key import read_key
 from unbroken.server.routing import find_route
 from unbroken.server.services import Services
 from unbroken.server.sharing import share_breakers
-from unbroken.server.status import status_pages
 from unbroken.server.streaming import StreamRelay
 from unbroken.server.taping import Taping
 from unbroken.server.turn import Turn
-from unbroken.server.websocket import relay_websocket, wants_websocket
+from unbroken.status import status_pages
 from unbroken.telemetry.logs import log
 from unbroken.telemetry.record import Outcome, Record, Rejection, new_request_id
+from unbroken.transport.outlet import ClientOutlet, Outlet
+from unbroken.transport.websocket import relay_websocket, wants_websocket
 from unbroken.upstreams.headers import end_to_end
 from unbroken.upstreams.outbound import Call
 
@@ -48,7 +48,7 @@ class Proxy:
         self.active = 0
         self.idle = asyncio.Event()
         self.idle.set()
-        self._resumption = Resumption(services.journal, self._is_complete)
+        self._keyed = KeyedRequests(services.journal, self._is_complete)
         self._taping = Taping(services) if config.journal.capture and services.journal.store else None
         share_breakers(services, lambda: self.config)
         self.configure(config)
@@ -59,7 +59,7 @@ class Proxy:
             "request_bytes", "Bytes of requests kept for a retry.", lambda: services.bodies.used
         )
         services.metrics.gauge(
-            "resumable_bytes", "Bytes of keyed responses in memory.", lambda: self._resumption.pool.used
+            "resumable_bytes", "Bytes of keyed responses in memory.", lambda: self._keyed.pool.used
         )
 
     def configure(self, config: Config) -> None:
@@ -69,7 +69,7 @@ class Proxy:
         self.services.client.forget_certificates()
 
     async def close(self) -> None:
-        await self._resumption.close()
+        await self._keyed.close()
         await self.services.client.close()
         await self.services.journal.close()
 
@@ -191,7 +191,7 @@ class Proxy:
         self.services.tell(lambda observer: observer.started(record, headers.get("traceparent")))
         if key is None:
             return await self.play(call, outlet, record, config)
-        return await self._resumption.answer(
+        return await self._keyed.answer(
             key, outlet, record, config, lambda generation: self.play(call, generation, record, config)
         )
 

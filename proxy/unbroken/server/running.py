@@ -8,9 +8,9 @@ from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from msgspec.structs import replace
 
 from unbroken.config import Config
-from unbroken.server.listener import Listener
 from unbroken.server.proxy import Proxy
 from unbroken.telemetry.logs import log
+from unbroken.transport.listener import Listener
 
 _LAST_WORDS = 1.0  # for error events to reach their clients
 

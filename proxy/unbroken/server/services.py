@@ -6,14 +6,14 @@ from collections.abc import Callable
 from unbroken.dialects import StreamSpec
 from unbroken.journal.recorder import Journal
 from unbroken.journal.store import Store
+from unbroken.recovery.memory import Pool
 from unbroken.recovery.stream import Stream
 from unbroken.server.aliases import Aliases, JournalledAliases
 from unbroken.server.attempt import Relay
-from unbroken.server.memory import Pool
 from unbroken.telemetry.logs import RequestLog, log
 from unbroken.telemetry.metrics import Metrics
 from unbroken.telemetry.record import Observer, Record
-from unbroken.upstreams.client import Client
+from unbroken.transport.client import Client
 from unbroken.upstreams.health import Health
 
 

@@ -8,20 +8,20 @@ from multidict import CIMultiDict
 from unbroken.config import Limits
 from unbroken.dialects import StreamSpec
 from unbroken.dialects.base import Dialect
+from unbroken.recovery import codings
 from unbroken.recovery.events import DELTA, OUTPUT, TERMINAL
 from unbroken.recovery.failures import Cause, Failure, Phase, Verdict
+from unbroken.recovery.memory import Share
 from unbroken.recovery.plan import Plan
 from unbroken.recovery.policy import Seal
 from unbroken.recovery.roles import Prefill
 from unbroken.recovery.timers import Pacer, Situation
 from unbroken.server.aliases import Alias
 from unbroken.server.attempt import Relay, Run
-from unbroken.server.memory import Share
-from unbroken.server.outlet import Outlet
 from unbroken.server.services import Services
 from unbroken.telemetry.record import Record, Stage
-from unbroken.upstreams import codings
-from unbroken.upstreams.answer import Answer
+from unbroken.transport.answer import Answer
+from unbroken.transport.outlet import Outlet
 from unbroken.upstreams.headers import Headers
 from unbroken.upstreams.outbound import Call
 

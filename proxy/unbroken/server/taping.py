@@ -6,14 +6,14 @@ from typing import cast
 from unbroken.config import Limits
 from unbroken.dialects import StreamSpec
 from unbroken.journal.capture import Capture, Feed, Step, TapedStream, digest
+from unbroken.recovery.memory import Pool, Share
 from unbroken.recovery.stream import Stream
 from unbroken.server.attempt import Relay
-from unbroken.server.memory import Pool, Share
-from unbroken.server.outlet import Outlet
 from unbroken.server.services import Services
 from unbroken.server.whole import WholeRelay
 from unbroken.telemetry.logs import log
 from unbroken.telemetry.record import Record
+from unbroken.transport.outlet import Outlet
 from unbroken.upstreams.headers import Headers
 
 _STEP_SIZE = 100  # a step takes memory however short it is

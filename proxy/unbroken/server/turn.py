@@ -8,24 +8,24 @@ from functools import cached_property, partial
 from unbroken.config import Limits
 from unbroken.dialects.base import PrefillStyle
 from unbroken.recovery.failures import Cause, Failure, Phase, Reason, Verdict
+from unbroken.recovery.memory import Share
 from unbroken.recovery.plan import CLOCK_STEP, Exposure, Link, Plan
 from unbroken.recovery.roles import Prefill
 from unbroken.recovery.timers import Watchdog
 from unbroken.server.aliases import Alias
 from unbroken.server.attempt import Run
 from unbroken.server.ending import Ending, Setback
-from unbroken.server.intake import sparing_the_loop
-from unbroken.server.memory import Share
-from unbroken.server.outlet import Outlet
+from unbroken.server.intake import in_a_thread_if_large
 from unbroken.server.services import Services
 from unbroken.server.streaming import StreamRelay
 from unbroken.server.whole import Unanswered, WholeRelay
 from unbroken.telemetry.logs import log
 from unbroken.telemetry.record import Attempt, Outcome, Record, Stage
+from unbroken.transport.answer import Answer
+from unbroken.transport.client import Dial, UpstreamError
+from unbroken.transport.outlet import Outlet
 from unbroken.upstreams import outbound
-from unbroken.upstreams.answer import Answer
 from unbroken.upstreams.breaker import Breaker, Permit, Result
-from unbroken.upstreams.client import Dial, UpstreamError
 from unbroken.upstreams.headers import caller_of
 from unbroken.upstreams.health import Target
 from unbroken.upstreams.outbound import Call
@@ -169,7 +169,7 @@ class Turn:
     ) -> Failure | None:
         call, dial = self._call, Dial()
         editing = len(call.body) if prefill or outbound.needs_editing(call, index) else 0
-        request = await sparing_the_loop(editing, partial(outbound.build, call, index, prefill))
+        request = await in_a_thread_if_large(editing, partial(outbound.build, call, index, prefill))
         try:
             async with asyncio.timeout(None) as scope:
                 run.watch(scope)

@@ -6,17 +6,16 @@ import time
 from unbroken.config import Limits
 from unbroken.dialects.jsontext import Document, dumps, loads
 from unbroken.dialects.whole import ends_in_error, judge_message
-from unbroken.recovery import timers
+from unbroken.recovery import codings, timers
 from unbroken.recovery.events import Usage
 from unbroken.recovery.failures import Cause, Failure, Phase, Verdict
+from unbroken.recovery.memory import Share
 from unbroken.recovery.timers import Situation
 from unbroken.recovery.verdicts import judge_response
 from unbroken.server.attempt import Relay, Run
-from unbroken.server.memory import Share
-from unbroken.server.outlet import Outlet
 from unbroken.server.streaming import StreamRelay
-from unbroken.upstreams import codings
-from unbroken.upstreams.answer import Answer
+from unbroken.transport.answer import Answer
+from unbroken.transport.outlet import Outlet
 from unbroken.upstreams.outbound import Call
 
 SMALL = 1 << 20

@@ -14,9 +14,9 @@ from typing import Any
 import msgspec
 
 from unbroken.recovery.policy import BreakerPolicy
-from unbroken.upstreams.hiding import hiding
+from unbroken.upstreams.imports import blocking_imports
 
-with hiding("redis", "tornado"):  # 10 MB, for parts of pybreaker that we do not use
+with blocking_imports("redis", "tornado"):  # 10 MB, for parts of pybreaker that we do not use
     import pybreaker
 
 LONGEST_COOLDOWN = 30.0

@@ -10,10 +10,10 @@ from unbroken.config.values import is_credential
 from unbroken.dialects import model_in_path, with_model_in_path
 from unbroken.dialects.base import Dialect, Facts, PrefillStyle
 from unbroken.dialects.jsontext import Document
+from unbroken.recovery.codings import CODINGS
 from unbroken.recovery.policy import Policy
 from unbroken.recovery.roles import Prefill
 from unbroken.recovery.rungs import Rung
-from unbroken.upstreams.codings import CODINGS
 from unbroken.upstreams.headers import KEY_HEADERS, KEY_PARAMETERS, Headers, sendable, split_query
 
 _PREFILL_STYLES = {"api.mistral.ai": PrefillStyle.MISTRAL, "api.deepseek.com": PrefillStyle.DEEPSEEK}

@@ -16,7 +16,7 @@ from tests.support.programs import free_port
 from tests.support.rig import ANSWER, MAIN_APIS, collect, stream_of, until
 from unbroken.faults.provider import Act, Fault, Provider
 from unbroken.faults.scripts import APIS, Piece, Reply
-from unbroken.upstreams.codings import zstd
+from unbroken.recovery.codings import zstd
 
 COMPRESS = {"gzip": gzip.compress, "zstd": zstd.compress, "deflate": zlib.compress}
 

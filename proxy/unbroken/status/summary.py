@@ -14,9 +14,9 @@ from unbroken import __version__
 from unbroken.journal.advice import advise
 from unbroken.journal.store import Query, StoreError
 from unbroken.server.services import Services
-from unbroken.server.status.events import CHECKPOINT_EVERY
-from unbroken.server.status.progress import checkpoint
 from unbroken.server.turn import Turn
+from unbroken.status.events import CHECKPOINT_EVERY
+from unbroken.status.progress import checkpoint
 from unbroken.telemetry.record import Observer, Outcome, Record
 
 CONSIDERED = 1000

@@ -5,9 +5,9 @@ from contextlib import suppress
 
 from msgspec.structs import replace
 
+from unbroken.idempotency.generation import Generation
 from unbroken.journal.recorder import Journal
 from unbroken.journal.store import PIECE, Response, State, StoreError
-from unbroken.server.resume.generation import Generation
 
 COPY_EVERY = 0.2
 KEEP_RUNNING = 3600.0  # from the last copy

@@ -13,8 +13,8 @@ from tests.support.programs import serve
 from tests.support.rig import ANSWER, collect, until
 from unbroken.faults.provider import Act, Fault, Provider
 from unbroken.faults.scripts import APIS, Piece, Reply
+from unbroken.recovery.codings import zstd
 from unbroken.server import intake
-from unbroken.upstreams.codings import zstd
 
 MIB = 1 << 20
 MEMORY_CAP = 1200 * MIB

@@ -8,7 +8,7 @@ import msgspec
 
 from unbroken.config import Config
 from unbroken.config.values import is_credential
-from unbroken.server.intake import sparing_the_loop
+from unbroken.server.intake import in_a_thread_if_large
 from unbroken.server.rejection import RejectedError
 from unbroken.telemetry.record import Rejection
 from unbroken.upstreams.headers import KEY_HEADERS, KEY_PARAMETERS, caller_of, split_query
@@ -57,7 +57,7 @@ async def read_key(sent: Mapping[str, str], call: Call, config: Config) -> Key |
         return None
 
     query = [parameter for name, parameter in split_query(call.query) if name not in KEY_PARAMETERS]
-    body = await sparing_the_loop(len(call.body), lambda: sha256(call.body).hexdigest())
+    body = await in_a_thread_if_large(len(call.body), lambda: sha256(call.body).hexdigest())
     return Key(
         _digest(key, config.access_token or "", *_credentials(call)),
         _digest(call.method, call.route.name, call.path, *query, body),

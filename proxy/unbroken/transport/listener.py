@@ -8,7 +8,7 @@ from aiohttp import web
 
 from unbroken.config import Address
 from unbroken.server.proxy import Handler
-from unbroken.upstreams.client import LONGEST_HEADER
+from unbroken.transport.client import LONGEST_HEADER
 
 
 class ListenError(Exception):

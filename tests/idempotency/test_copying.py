@@ -5,11 +5,11 @@ from contextlib import suppress
 
 import pytest
 
-from tests.journal.support import KEYED, Pausing, eventually, route_to
+from tests.support.journal import KEYED, Pausing, eventually, route_to
 from tests.support.rig import ANSWER
 from unbroken.faults.provider import Act, Fault
+from unbroken.idempotency.delivery import Stored
 from unbroken.journal.store import Response, State, StoreError
-from unbroken.server.resume.delivery import Stored
 
 
 class Saves:
@@ -69,7 +69,7 @@ async def test_an_outgrown_response_frees_its_key_though_a_save_went_unanswered(
 
 async def test_a_success_gets_the_key_of_a_failure_that_the_store_has_not_heard_of(start, place, monkeypatch):
     rig = await start(Act(ANSWER, Fault("reset", "text")), Act(ANSWER), top={"journal": place})
-    monkeypatch.setattr("unbroken.server.resume.RETRY_EVERY", 2.0)
+    monkeypatch.setattr("unbroken.idempotency.RETRY_EVERY", 2.0)
     saves = Saves(rig)
     saves.refusing = True
     assert (await rig.ask("chat", KEYED)).loud
@@ -88,13 +88,13 @@ async def test_a_proxy_that_stops_tries_once_more_to_save_and_says_what_it_lost(
     assert (await rig.ask("chat", KEYED)).says(ANSWER)
     await rig.record()
     saves.refusing = not returns
-    await rig.proxy._resumption.close()
+    await rig.proxy._keyed.close()
     lost = "1 keyed responses could not be written" in caplog.text
     assert (State.SUCCEEDED in saves.states, lost) == (returns, not returns)
 
 
 async def test_time_spent_waiting_for_the_client_is_no_part_of_an_outage(start, monkeypatch):
-    monkeypatch.setattr("unbroken.server.resume.delivery.OUTAGE_PATIENCE", 0.2)
+    monkeypatch.setattr("unbroken.idempotency.delivery.OUTAGE_PATIENCE", 0.2)
     journal = (await start(Act(), top={"journal": False})).proxy.services.journal  # every read fails
     source, states = Stored(journal, Response("ub_1", "body")), []
     for _ in range(2):

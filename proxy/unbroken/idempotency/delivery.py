@@ -7,13 +7,13 @@ from contextlib import suppress
 from msgspec.structs import replace
 from multidict import CIMultiDict
 
+from unbroken.idempotency.generation import Generation
+from unbroken.idempotency.key import GENERATION, KEY, OFFSET, REPLAYED, Key, refusal
 from unbroken.journal.recorder import Journal
 from unbroken.journal.store import Response, State, StoreError
-from unbroken.server.outlet import MOST_BUFFERED, Outlet
 from unbroken.server.rejection import RejectedError
-from unbroken.server.resume.generation import Generation
-from unbroken.server.resume.key import GENERATION, KEY, OFFSET, REPLAYED, Key, refusal
 from unbroken.telemetry.record import Outcome, Record
+from unbroken.transport.outlet import MOST_BUFFERED, Outlet
 
 LOOK_EVERY = 0.1
 OUTAGE_PATIENCE = 60.0

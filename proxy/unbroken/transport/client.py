@@ -19,7 +19,7 @@ from multidict import CIMultiDict
 from yarl import URL
 
 from unbroken.recovery.failures import Cause, Failure, Verdict
-from unbroken.upstreams.answer import Answer
+from unbroken.transport.answer import Answer
 from unbroken.upstreams.headers import Headers, end_to_end
 from unbroken.upstreams.network import proxy_for, trusting
 from unbroken.upstreams.outbound import Outbound

@@ -5,10 +5,10 @@ from collections.abc import Awaitable, Callable, Mapping
 from aiohttp import web
 
 from unbroken.server.services import Services
-from unbroken.server.status import page
-from unbroken.server.status.events import Events
-from unbroken.server.status.summary import Summary
 from unbroken.server.turn import Turn
+from unbroken.status import page
+from unbroken.status.events import Events
+from unbroken.status.summary import Summary
 
 Handler = Callable[[web.BaseRequest], Awaitable[web.StreamResponse]]
 

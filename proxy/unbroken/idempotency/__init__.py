@@ -7,16 +7,16 @@ from contextlib import closing, suppress
 import msgspec
 
 from unbroken.config import Config
+from unbroken.idempotency.copier import KEEP_RUNNING, Copier
+from unbroken.idempotency.delivery import Local, Source, Stored, deliver, gone
+from unbroken.idempotency.generation import Generation
+from unbroken.idempotency.key import KEY, Key, refusal
 from unbroken.journal.recorder import Journal
 from unbroken.journal.store import Response, State, StoreError
-from unbroken.server.memory import Pool
-from unbroken.server.outlet import Outlet
-from unbroken.server.resume.copier import KEEP_RUNNING, Copier
-from unbroken.server.resume.delivery import Local, Source, Stored, deliver, gone
-from unbroken.server.resume.generation import Generation
-from unbroken.server.resume.key import KEY, Key, refusal
+from unbroken.recovery.memory import Pool
 from unbroken.telemetry.logs import log
 from unbroken.telemetry.record import Record
+from unbroken.transport.outlet import Outlet
 
 Play = Callable[[Outlet], Awaitable[None]]
 
@@ -34,7 +34,7 @@ class _Claim(msgspec.Struct):
     lost_to: Response | None = None
 
 
-class Resumption:
+class KeyedRequests:
     def __init__(self, journal: Journal, complete: Callable[[str], bool]) -> None:
         """`complete` says whether a request's stream would pass for a whole answer by now."""
         self.pool = Pool()

@@ -7,8 +7,8 @@ from contextlib import suppress
 import msgspec
 from aiohttp import web
 
-from unbroken.server.status.progress import checkpoint, progress
 from unbroken.server.turn import Turn
+from unbroken.status.progress import checkpoint, progress
 from unbroken.telemetry.record import Observer, Record, new_request_id
 
 CHECKPOINT_EVERY = 2.0

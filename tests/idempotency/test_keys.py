@@ -7,7 +7,7 @@ import pytest
 from aiohttp import web
 from anthropic import AsyncAnthropic
 
-from tests.journal.support import KEYED, Pausing, drop_after, eventually, route_to
+from tests.support.journal import KEYED, Pausing, drop_after, eventually, route_to
 from tests.support.rig import ANSWER, again, collect, stream_of, until
 from unbroken.faults.provider import Act, Fault
 from unbroken.faults.scripts import APIS, Piece, Reply
@@ -157,7 +157,7 @@ async def test_a_follower_on_another_replica_hears_the_failure(start, place):
 
 
 async def test_a_generation_that_nobody_returns_to_is_stopped(start, monkeypatch):
-    monkeypatch.setattr("unbroken.server.resume.generation.LONGEST_UNATTENDED", 0.1)
+    monkeypatch.setattr("unbroken.idempotency.generation.LONGEST_UNATTENDED", 0.1)
     provider = Pausing()
     rig = await start(provider)
     await drop_after(rig, 10)

@@ -9,10 +9,10 @@ from collections.abc import Callable
 
 from unbroken.config import Limits
 from unbroken.journal.store import Response, State
-from unbroken.server.memory import Pool, Share
-from unbroken.server.outlet import MOST_BUFFERED, Outlet
+from unbroken.recovery.memory import Pool, Share
 from unbroken.telemetry.logs import log
 from unbroken.telemetry.record import Outcome, Record
+from unbroken.transport.outlet import MOST_BUFFERED, Outlet
 from unbroken.upstreams.headers import Headers
 
 LONGEST_UNATTENDED = 1800.0

@@ -1,0 +1,1 @@
+from tests.support.stores import brisk_pace, place, redis  # noqa: F401

@@ -1,0 +1,1 @@
+from tests.support.instances import launch, pausing, provide, session, stack  # noqa: F401
