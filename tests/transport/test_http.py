@@ -256,7 +256,7 @@ async def test_an_unreachable_upstream_gives_a_502_in_the_dialects_shape(start, 
     rig = await start(f"http://127.0.0.1:{free_port()}")
     result = await rig.ask(api)
     assert (result.status, "phase: connecting" in result.json["error"]["message"]) == (502, True)
-    assert result.json["error"].get("type") == {"anthropic": "overloaded_error", "gemini": None}.get(
+    assert result.json["error"].get("type") == {"anthropic": "api_error", "gemini": None}.get(
         api, "server_error"
     )
 

@@ -37,7 +37,7 @@ _REASONS = {
 def explain(reason: Reason, failure: Failure | None, phase: Phase, delivered: int) -> Problem:
     advice = _REASONS.get(reason) or _committed(delivered)
     if failure is None:
-        return Problem(503, f"unbroken: {advice}")
+        return Problem(503, f"unbroken: {advice}", overload=False)
     detail = ", ".join(str(fact) for fact in (failure.status, failure.code) if fact)
     words = f' Its words: "{failure.message}"' if failure.message else ""
     what = f"{_CAUSES[failure.cause]} (cause: {failure.cause}{detail and ', ' + detail}; phase: {phase})"
@@ -47,7 +47,8 @@ def explain(reason: Reason, failure: Failure | None, phase: Phase, delivered: in
         status = 504
     else:
         status = 503 if reason is Reason.BREAKER or failure.cause is Cause.IN_BAND else 502
-    return Problem(status, f"unbroken: {what}. {advice}{words}")
+    overload = failure.status == 529 or failure.code == "overloaded_error"
+    return Problem(status, f"unbroken: {what}. {advice}{words}", overload=overload)
 
 
 def _committed(delivered: int) -> str:

@@ -58,6 +58,8 @@ class Failure(msgspec.Struct, frozen=True):
     message: str = ""
     """The provider's words, which can quote a prompt or a key: for the client only."""
     retry_after: float | None = None
+    renews: bool = False
+    """Whether it is a usage limit that is known to end at `retry_after`."""
 
     @property
     def transient(self) -> bool:
@@ -101,3 +103,5 @@ class Problem(msgspec.Struct, frozen=True):
     status: int
     message: str
     code: str | None = None
+    overload: bool = True
+    """Whether a 5xx may be called one. Claude Code quits at its third overload, but not at other errors."""

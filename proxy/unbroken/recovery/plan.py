@@ -5,6 +5,7 @@ from enum import Enum, auto
 from operator import itemgetter
 
 import msgspec
+from msgspec.structs import replace
 
 from unbroken.recovery.failures import STALLS, Cause, Failure, Reason, Verdict
 from unbroken.recovery.policy import USUAL_WAIT, Policy, Retry
@@ -13,6 +14,7 @@ CLOCK_STEP = 0.002
 """Event loops keep time in milliseconds, so a shorter wait is none."""
 PATIENT_WAIT = 60.0
 """A `retry.wait` above this asks to ride out an outage, even as the only request that sees it."""
+_MOST_JITTER = 10.0
 
 
 class Exposure(Enum):
@@ -124,7 +126,11 @@ class Plan:
             return None
         self._attempts += self.probing and not failure.providers_fault  # it told the breaker nothing
         if not failure.transient and not self._may_pass_over(failure):
-            return Reason.PERMANENT
+            if not (failure.renews and self.fits(failure.retry_after or 0.0)):
+                return Reason.PERMANENT
+            failure = replace(failure, verdict=Verdict.RATE_LIMITED)
+        if self._endless(failure):
+            self.wait_left = max(self.wait_left, PATIENT_WAIT + self._retry.max_backoff)
         reason = self.unsafe(exposure)
         if reason and not (reason is Reason.SIDE_EFFECTS and failure.never_started):
             return reason
@@ -173,7 +179,8 @@ class Plan:
         if failure.retry_after is None:
             link.ready_at = now + backoff(self._retry, link.failures, self._random())
         else:
-            jitter = min(failure.retry_after * self._random() / 10, self.wait_left - failure.retry_after)
+            spread = min(failure.retry_after / 10, _MOST_JITTER)
+            jitter = min(spread * self._random(), self.wait_left - failure.retry_after)
             link.ready_at = now + failure.retry_after + max(jitter, 0.0)
 
     def _preference(self, failure: Failure, exposure: Exposure) -> list[int]:
@@ -192,8 +199,14 @@ class Plan:
 
     def _patient(self, failure: Failure, produced: bool) -> bool:
         """One request cannot open a shared breaker, so one with a long `retry.wait` probes on its own."""
+        if self._endless(failure):
+            return True
         breaker = self._policy.breaker
         outage = failure.providers_fault or failure.verdict is Verdict.RATE_LIMITED
         if breaker is None or produced or not outage or failure.cause in STALLS:
             return False
         return self._may_wait_long and self._retry.attempts >= breaker.failures
+
+    def _endless(self, failure: Failure) -> bool:
+        """No error of ours would make a tireless client wait for the network as long as it does by itself."""
+        return failure.cause is Cause.CONNECT and self._policy.tireless_client

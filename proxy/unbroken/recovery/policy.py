@@ -63,3 +63,5 @@ class Policy(msgspec.Struct, frozen=True):
     timeouts: Timeouts = Timeouts()
     breaker: BreakerPolicy | None = BreakerPolicy()
     fallback_on: frozenset[Verdict] = frozenset()
+    tireless_client: bool = False
+    """No setting: the client by itself waits without limit for a lost network, and for headers."""

@@ -77,10 +77,20 @@ class Watchdog:
 class Pacer:
     """One streaming client's timers."""
 
-    __slots__ = ("_hold_time", "_started", "accepted", "last_content", "last_sent", "retrying")
+    __slots__ = (
+        "_early_headers",
+        "_hold_time",
+        "_started",
+        "accepted",
+        "last_content",
+        "last_sent",
+        "retrying",
+    )
 
-    def __init__(self, hold_time: float, now: float) -> None:
+    def __init__(self, hold_time: float, now: float, early_headers: bool = True) -> None:
+        """Codex must get no `early_headers`: they start a timer that only a response's events would reset."""
         self._hold_time = hold_time
+        self._early_headers = early_headers
         self._started = self.last_sent = self.last_content = now
         self.accepted = False
         """An upstream has answered 2xx."""
@@ -104,4 +114,6 @@ class Pacer:
         due = self.last_sent + KEEPALIVE_EVERY
         if self.accepted:
             return due
-        return max(due, self._started + EARLY_HEADERS_AFTER) if self.retrying else math.inf
+        if self.retrying and self._early_headers:
+            return max(due, self._started + EARLY_HEADERS_AFTER)
+        return math.inf

@@ -73,8 +73,7 @@ def judge_response(status: int, headers: Mapping[str, str], body: bytes, unix_ti
             verdict = Verdict.TRANSIENT
         case "false", Verdict.TRANSIENT | Verdict.RATE_LIMITED:
             verdict = Verdict.PERMANENT
-    delay = error.retry_delay if hint is None else hint
-    return Failure(Cause.STATUS, verdict, status, error.code, error.message, delay)
+    return error.failure(Cause.STATUS, verdict, status, hint)
 
 
 def judge_event(data: bytes, name: str = "") -> Failure:
@@ -83,9 +82,7 @@ def judge_event(data: bytes, name: str = "") -> Failure:
     status = error.status or next(filter(None, map(_STATUS_OF_NAME.get, error.names)), None)
     # An error with no name at all broke an accepted request, which makes it the provider's fault.
     assumed = status or (400 if error.names else 500)
-    return Failure(
-        Cause.IN_BAND, error.verdict(assumed), status, error.code, error.message, error.retry_delay
-    )
+    return error.failure(Cause.IN_BAND, error.verdict(assumed), status, None)
 
 
 class _Error:
@@ -111,6 +108,14 @@ class _Error:
         self.status = next((int(n) for n in numbers if re.fullmatch(r"[45][0-9][0-9]", n)), None)
         delay = next((v for k, v in fields if k == "retryDelay" and isinstance(v, str)), "")
         self.retry_delay = _seconds(delay.removesuffix("s"))
+        # A ChatGPT plan's. Other quotas send hints too, but Gemini's daily one names the next minute.
+        reset = next((v for k, v in fields if k == "resets_in_seconds" and isinstance(v, int)), None)
+        self.resets_in = None if reset is None else _seconds(str(reset + 1))  # it is rounded down
+
+    def failure(self, cause: Cause, verdict: Verdict, status: int | None, hint: float | None) -> Failure:
+        delay = self.resets_in or hint or self.retry_delay
+        renews = verdict is Verdict.QUOTA and self.resets_in is not None
+        return Failure(cause, verdict, status, self.code, self.message, delay, renews)
 
     def verdict(self, status: int) -> Verdict:
         for verdict, pattern in _NAME_PATTERNS.items():

@@ -12,7 +12,8 @@ from unbroken.recovery.rungs import Rung
 from unbroken.upstreams.headers import Headers
 from unbroken.upstreams.outbound import Call
 
-DISCARD_OPEN_FRAGMENTS = ("claude-cli/", "codex_", "codex-tui/", "opencode/")
+CODEX = ("codex_", "codex-tui/")
+DISCARD_OPEN_FRAGMENTS = ("claude-cli/", *CODEX, "opencode/")
 """Agents that drop an unclosed fragment, so that their saved conversations never depend on the proxy."""
 CODING_AGENTS = (*DISCARD_OPEN_FRAGMENTS, "GeminiCLI")
 
@@ -33,7 +34,7 @@ def with_defaults(policy: Policy, user_agent: str) -> Policy:
     if policy.retry.wait is None:
         wait = AGENT_WAIT if user_agent.startswith(CODING_AGENTS) else USUAL_WAIT
         policy = replace(policy, retry=replace(policy.retry, wait=wait))
-    return policy
+    return replace(policy, tireless_client=True) if user_agent.startswith(CODEX) else policy
 
 
 def choose_rung(call: Call) -> Rung | None:

@@ -62,7 +62,7 @@ class StreamRelay(Relay):
         self._mark = ""
         self._run: Run
         self._begun = False  # a request can wait for a breaker before its first attempt
-        self.pacer = Pacer(limits.hold_time, self._clock())
+        self.pacer = Pacer(limits.hold_time, self._clock(), early_headers=not call.policy.tireless_client)
         self._timer: asyncio.Handle = services.loop.call_later(self.pacer.shortest, self._pace)
 
     def begin(self, run: Run, mark: str, prefill: Prefill | None) -> None:

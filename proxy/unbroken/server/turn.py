@@ -209,6 +209,7 @@ class Turn:
         attempt, plan, relay = run.record, self._plan, self._relay
         attempt.cause, attempt.code, attempt.transient = failure.cause, failure.code, failure.transient
         attempt.phase = attempt.phase or run.relay.phase
+        attempt.retry_after = failure.retry_after if failure.transient or failure.renews else None
         produced = bool(relay and relay.stream.produced) or attempt.phase is Phase.BODY
         whole = run.relay if isinstance(run.relay, WholeRelay) else None
         # An upstream that we brought in ourselves must not hide what went wrong in the first place.

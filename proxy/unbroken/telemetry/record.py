@@ -65,6 +65,8 @@ class Attempt(msgspec.Struct, omit_defaults=True):
     phase: Phase | None = None
     code: str | None = None
     transient: bool = False
+    retry_after: float | None = None
+    """When the provider said that a retry could succeed."""
     retried: bool = False
     discarded: int = 0
     """Bytes of model output that were generated in vain."""

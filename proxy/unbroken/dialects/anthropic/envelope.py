@@ -22,10 +22,13 @@ _ERROR_TYPES = {
 
 
 def error_body(problem: Problem) -> Json:
-    # Agents retry `overloaded_error`; opencode gives up on `api_error`.
-    otherwise = "overloaded_error" if problem.status >= 500 else "invalid_request_error"
-    kind = _ERROR_TYPES.get(problem.status, otherwise)
-    return {"type": "error", "error": {"type": kind, "message": problem.message}}
+    kind, message = _ERROR_TYPES.get(problem.status, "invalid_request_error"), problem.message
+    if problem.status >= 500 and problem.overload:
+        kind = "overloaded_error"
+    elif problem.status >= 500:
+        # opencode retries an `api_error` inside a stream only for words like these.
+        kind, message = "api_error", f"{message} Try your request again."
+    return {"type": "error", "error": {"type": kind, "message": message}}
 
 
 class MessageEnvelope(Envelope):
