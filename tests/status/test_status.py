@@ -82,9 +82,12 @@ def test_holding_is_advised_only_where_it_would_have_helped():
             "ub_1", 0, "POST", streaming=True, hold=hold, outcome=Outcome.FAILED, reason=reason, **fields
         )
 
-    beyond_help = failed(Reason.PROVIDER_TOOL), failed(hold="all"), failed(hold_lifted="hold_size")
-    [advice] = advise([failed(), failed(), *beyond_help])
-    assert advice.finding == "2 failed turns would have been recovered by hold: all"
+    beyond_help = failed(Reason.PROVIDER_TOOL), failed(hold="all")
+    found = advise([failed(), failed(), failed(hold_lifted="hold_size"), *beyond_help])
+    assert [advice.finding for advice in found] == [
+        "2 failed turns would have been recovered by hold: all",
+        "1 failed turn would have been recovered by hold: all with a higher limits.hold_size",
+    ]
 
 
 async def test_the_page_empty_then_busy(start):

@@ -42,7 +42,7 @@ def _route(route: Route) -> list[str]:
     lines = [
         f"/{route.name}  hold={hold_name(policy.hold)} seal={policy.seal or 'by client'}"
         + "".join(f" fallback_on={verdict}" for verdict in sorted(policy.fallback_on)),
-        f"  retry {_settings(policy.retry)}",
+        f"  retry {_settings(policy.retry, unset='by client')}",
         f"  breaker {_settings(policy.breaker) if policy.breaker else 'off'}",
     ]
     for number, upstream in enumerate(route.upstreams, 1):
@@ -58,8 +58,9 @@ def _route(route: Route) -> list[str]:
     return lines
 
 
-def _settings(section: msgspec.Struct) -> str:
-    return " ".join(f"{key}={_value(value)}" for key, value in msgspec.structs.asdict(section).items())
+def _settings(section: msgspec.Struct, unset: str = "off") -> str:
+    fields = msgspec.structs.asdict(section).items()
+    return " ".join(f"{key}={unset if value is None else _value(value)}" for key, value in fields)
 
 
 def _value(value: object) -> str:

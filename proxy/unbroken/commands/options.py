@@ -37,10 +37,18 @@ def listed(parse: Callable[[str], T]) -> Callable[[str], frozenset[T]]:
     return lambda text: frozenset(parse(word) for word in text.split(",") if word.strip())
 
 
-config_option = setting("--config", "FILE", Path, "A configuration file; it replaces the built-in routes.")
-hold_option = setting("--hold", "KINDS", values.hold, "What waits: all, none, or any of thinking,text,tools.")
+config_option = setting("--config", "FILE", Path, "A configuration file.")
+hold_option = setting(
+    "--hold",
+    "KINDS",
+    values.hold,
+    "What waits: auto (the default), all, none, or any of thinking,text,tools.",
+)
 seal_option = setting(
     "--seal", "MODE", values.seal, "How cut thinking is handed over: block, open or message."
+)
+wait_option = setting(
+    "--wait", "TIME", values.duration, "How long a request may wait out an outage or a rate limit."
 )
 journal_option = setting(
     "--journal", "PLACE", store_place, "A file, a redis:// URL, or false. Default: in the state folder."

@@ -14,6 +14,7 @@ from unbroken.commands.options import (
     listed,
     seal_option,
     setting,
+    wait_option,
 )
 from unbroken.config import Overrides, values
 
@@ -22,6 +23,7 @@ _OPTIONS = (
     setting("--listen", "ADDRESS", values.address, "Where to listen. Default: 127.0.0.1:8741."),
     hold_option,
     seal_option,
+    wait_option,
     ca_file_option,
     setting("--admin-listen", "ADDRESS", values.address, "A second listener, for probes and metrics only."),
     setting("--api-key-file", "FILE", Path, "A key to send to --upstream; or set UNBROKEN_API_KEY."),

@@ -1,29 +1,34 @@
 import asyncio
 import logging
 import os
-from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 import click
 from msgspec.structs import replace
+from yarl import URL
 
 from unbroken.commands.options import (
     ca_file_option,
+    config_option,
     hold_option,
     journal_option,
     load_or_exit,
     seal_option,
+    wait_option,
 )
-from unbroken.config import Address, Config, ConfigError, Overrides, Route
-from unbroken.config.routes import upstream_at
+from unbroken.config import Address, Config, ConfigError, Overrides
+from unbroken.config.loader import adds_a_key
+from unbroken.config.model import ROOT
 from unbroken.launch.agents import point
 from unbroken.launch.child import exit_like, supervise
 from unbroken.launch.detours import Detours
+from unbroken.launch.tally import Tally
+from unbroken.launch.timeouts import outlasting
+from unbroken.recovery.policy import AGENT_WAIT
 from unbroken.server.running import running
-from unbroken.telemetry.logs import printable
-from unbroken.telemetry.record import Observer, Outcome, Record, Rejection
 from unbroken.transport.listener import ListenError
 
 
@@ -35,56 +40,26 @@ class CannotStartError(click.ClickException):
     exit_code = 126
 
 
-class Tally(Observer):
-    def __init__(self) -> None:
-        self._outcomes: Counter[Outcome | None] = Counter()
-        self._causes: Counter[str] = Counter()
-        self._rejections: Counter[str] = Counter()
-        self.journal_trouble: str | None = None
-
-    def finished(self, record: Record) -> None:
-        if record.rejection is Rejection.WEBSOCKET:
-            return  # the same request comes again over HTTP
-        self._outcomes[record.outcome] += 1
-        if record.outcome is Outcome.REJECTED:
-            self._rejections[str(record.rejection)] += 1
-        if record.outcome is Outcome.RECOVERED:
-            self._causes.update(f"{cut.cause} in {cut.phase}" for cut in record.cuts)
-
-    def __str__(self) -> str:
-        trouble = f"; the journal failed: {printable(self.journal_trouble)}" if self.journal_trouble else ""
-        return self._requests() + trouble
-
-    def _requests(self) -> str:
-        total, recovered = self._outcomes.total(), self._outcomes[Outcome.RECOVERED]
-        if not total:
-            return "no request came through the proxy, so nothing was protected"
-        requests = f"{total} request{'s' * (total > 1)}"
-        causes = ", ".join(what + f" x{count}" * (count > 1) for what, count in self._causes.most_common())
-        line = f"recovered {recovered} of {requests}" + f" ({causes})" * bool(causes)
-        if failed := self._outcomes[Outcome.FAILED]:
-            line += f"; {failed} could not be recovered"
-        elif not recovered:
-            line = f"{requests}, nothing to recover"
-        if self._rejections:
-            line += f"; the proxy rejected {self._rejections.total()} ({', '.join(self._rejections)})"
-        return line
-
-
 @click.command(context_settings={"allow_interspersed_args": False})
+@config_option
+@wait_option
 @hold_option
 @seal_option
 @ca_file_option
 @journal_option
 @click.argument("words", nargs=-1, required=True, metavar="-- COMMAND...")
-def command(words: tuple[str, ...], **flags: Any) -> None:
+def command(words: tuple[str, ...], config: Path | None, **flags: Any) -> None:
     """Run a command, such as an agent, behind a proxy of its own."""
-    config = load_or_exit(None, Overrides(listen=Address(port=0), **flags))
+    # The route at the root is never served: it is the pattern for base URLs that the file has no route for.
+    own = Overrides(
+        listen=Address(port=0), upstream=URL("http://pattern.invalid"), usual_wait=AGENT_WAIT, **flags
+    )
+    settings = load_or_exit(config, own)
     logging.basicConfig(handlers=[logging.NullHandler()], force=True)  # the terminal is the command's
     tally = Tally()
     try:
         # Not `run_loop`: the command would inherit its raised limit on open files.
-        status = asyncio.run(_run(words, config, tally))
+        status = asyncio.run(_run(words, settings, tally))
     except (ConfigError, ListenError) as error:
         raise click.ClickException(str(error)) from None
     with suppress(OSError):  # the terminal may be gone
@@ -93,16 +68,17 @@ def command(words: tuple[str, ...], **flags: Any) -> None:
 
 
 async def _run(words: Sequence[str], config: Config, tally: Tally) -> int:
-    usual = config.routes["anthropic"]  # any built-in route carries the flags
-    policy, ca_file = usual.policy, usual.upstreams[0].ca_file
-    async with running(replace(config, routes={})) as server:
-        detours = Detours(server.url)
+    configured = dict(config.routes)
+    pattern = configured.pop(ROOT)
+    async with running(replace(config, routes={}, admin_listen=None)) as server:
+        detours = Detours(server.url, configured)
         launch = point(words, os.environ, detours)
-        routes = {
-            name: Route(name, (upstream_at(origin, policy, ca_file),), policy)
-            for name, origin in detours.origins.items()
-        }
-        server.proxy.configure(replace(server.proxy.config, routes=routes))
+        routes = detours.routes(pattern)
+        # The command knows no token, unless that is the key which it was given for the file's routes.
+        token = config.access_token if any(map(adds_a_key, routes.values())) else None
+        server.proxy.configure(replace(server.proxy.config, routes=routes, access_token=token))
+        longest_wait = max(route.policy.retry.wait or 0.0 for route in routes.values())
+        launch.environment |= outlasting(longest_wait, os.environ)
         server.proxy.services.observers.append(tally)
         try:
             status = await supervise(launch.command, launch.environment)

@@ -32,7 +32,7 @@ from unbroken.config.routes import (
     read_secret,
     upstream_at,
 )
-from unbroken.recovery.policy import Policy, Seal
+from unbroken.recovery.policy import Policy, Retry, Seal
 
 LIMITS: dict[str, Callable[[str], Any]] = {
     **dict.fromkeys(("request_size", "requests_size", "event_size", "hold_size", "holds_size"), values.size),
@@ -60,6 +60,9 @@ class Overrides(msgspec.Struct, frozen=True, kw_only=True):
     api_key_file: Path | None = None
     hold: int | None = None
     seal: Seal | None = None
+    wait: float | None = None
+    usual_wait: float | None = None
+    """`retry.wait` for every client, where neither `wait` nor the file sets it."""
     ca_file: str | None = None
     access_token_file: Path | None = None
     journal: StorePlace | None = None
@@ -111,6 +114,8 @@ def parse(
 
 def _read(root: Node, path: Path | None, overrides: Overrides) -> Config:
     keys = root.section(KEYS, PLACES | dict.fromkeys(LIMITS, "'limits'"))
+    if path and not keys and not overrides.upstream:  # as when it is caught being rewritten
+        root.fail("sets nothing; add a 'defaults' or a 'routes' section")
     folder = path.parent if path else Path()
     sources = [str(path)] if path else []
 
@@ -126,10 +131,7 @@ def _read(root: Node, path: Path | None, overrides: Overrides) -> Config:
     if overrides.access_token_file:
         settings["access_token"] = _secret_in(overrides.access_token_file, sources)
 
-    defaults = Policy()
-    if node := keys.get("defaults"):
-        defaults = read_policy(node.section(POLICY_KEYS, PLACES), defaults)
-    defaults = replace(defaults, **overrides.given("hold", "seal"))
+    defaults = _defaults(keys.get("defaults"), overrides)
     ca_file = overrides.ca_file or read_ca_file(keys, folder)
 
     routes = {}
@@ -143,13 +145,17 @@ def _read(root: Node, path: Path | None, overrides: Overrides) -> Config:
     elif api_key:
         raise ConfigError("an API key was given for --upstream, but no upstream; add one, or remove the key")
     elif not routes:
-        if path:
-            root.fail(
-                "has no routes; add a 'routes' section with a line like 'openai: https://api.openai.com'"
-            )
         for name, url in BUILT_IN_ROUTES.items():
             routes[name] = Route(name, (upstream_at(URL(url), defaults, ca_file),), defaults)
     return Config(routes=routes, sources=tuple(sources), **settings)
+
+
+def _defaults(section: Node | None, overrides: Overrides) -> Policy:
+    policy = Policy(retry=Retry(wait=overrides.usual_wait))
+    if section:
+        policy = read_policy(section.section(POLICY_KEYS, PLACES), policy)
+    retry = replace(policy.retry, **overrides.given("wait"))
+    return replace(policy, retry=retry, **overrides.given("hold", "seal"))
 
 
 def _secret_in(path: Path, sources: list[str]) -> Secret:
@@ -163,14 +169,15 @@ def _secret_in(path: Path, sources: list[str]) -> Secret:
 def require_token(config: Config) -> None:
     if config.listen.loopback or config.access_token:
         return
-    for route in config.routes.values():
-        for upstream in route.upstreams:
-            if (
-                upstream.api_key
-                or upstream.sigv4
-                or any(values.is_credential(h) for h, _ in upstream.headers)
-            ):
-                raise ConfigError(
-                    f"listen: {config.listen} is open to the network, and route '{route.label}' adds a "
-                    "key of its own, which anyone could spend; set access_token, or listen on 127.0.0.1"
-                )
+    for route in filter(adds_a_key, config.routes.values()):
+        raise ConfigError(
+            f"listen: {config.listen} is open to the network, and route '{route.label}' adds a "
+            "key of its own, which anyone could spend; set access_token, or listen on 127.0.0.1"
+        )
+
+
+def adds_a_key(route: Route) -> bool:
+    return any(
+        upstream.api_key or upstream.sigv4 or any(values.is_credential(name) for name, _ in upstream.headers)
+        for upstream in route.upstreams
+    )

@@ -1,26 +1,37 @@
-"""What recent turns say about the settings and the network, where there are enough of them to say it."""
+"""Which setting would have saved a lost turn, and what many turns say about the network."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from statistics import median
 
 import msgspec
 
-from unbroken.recovery.failures import Cause, Reason
-from unbroken.telemetry.record import Outcome, Record
+from unbroken.recovery.failures import STALLS, Cause, Phase, Reason
+from unbroken.recovery.plan import PATIENT_WAIT
+from unbroken.recovery.rungs import LEAD_IN_CHARACTERS, LEAD_IN_SECONDS, Rung
+from unbroken.telemetry.record import Attempt, Outcome, Record
 
 ENOUGH = 3
 _LEAST_TIMEOUT = 5.0  # no hop's timer is shorter
+_LONGEST_ADVISED = 24 * 3600.0
 _HANG_UPS = (Cause.RESET, Cause.FIN, Cause.EARLY_END)
-_LIMITS = {
-    Reason.SEALED: ("ran out of seals", "Raise retry.sealed, or use hold: [thinking, tools]."),
-    Reason.ATTEMPTS: ("ran out of attempts", "Raise retry.attempts, or give the route a second upstream."),
-    Reason.REGENERATIONS: ("ran out of regenerations", "Raise retry.regenerations; each one is billed."),
-    Reason.WAIT: ("could not wait long enough to retry", "Raise retry.wait, or add a second upstream."),
-    Reason.BUDGET: ("found the retry budget spent", "retry.budget: false lifts that limit."),
-    Reason.BREAKER: ("met an open breaker", "A second upstream would take such requests."),
-    Reason.SHUTDOWN: ("were ended by a shutdown", "Raise drain, and the supervisor's grace period with it."),
-}
+
+
+class Remedy(msgspec.Struct, frozen=True):
+    """The words that `run`, `show` and the status page share."""
+
+    setting: str
+    why: str
+    flag: str | None = None
+    certain: bool = False
+    """Whether it removes the obstacle, rather than allow one more try."""
+
+    @property
+    def would(self) -> str:
+        return "would" if self.certain else "might"
+
+    def saves(self, what: str) -> str:
+        return f"{self.flag or self.setting} {self.would} have saved {what}"
 
 
 class Advice(msgspec.Struct, frozen=True):
@@ -28,9 +39,86 @@ class Advice(msgspec.Struct, frozen=True):
     remedy: str
 
 
+_LONGER_WAIT = Remedy(
+    "a longer retry.wait", "The outage outlasted the wait. A second upstream also helps.", "a longer --wait"
+)
+_BY_REASON = {
+    Reason.SEALED: Remedy(
+        "hold: [thinking, tools]",
+        "Its thinking was cut more often than retry.sealed allows, and held thinking needs no seal.",
+        "--hold thinking,tools",
+    ),
+    Reason.ATTEMPTS: Remedy("a higher retry.attempts", "Every attempt failed. A second upstream also helps."),
+    Reason.REGENERATIONS: Remedy("a higher retry.regenerations", "Every answer was cut. Each one is billed."),
+    Reason.BUDGET: Remedy("retry.budget: false", "Too many requests were retrying at once."),
+    Reason.WAIT: _LONGER_WAIT,
+    Reason.BREAKER: _LONGER_WAIT,
+    Reason.SHUTDOWN: Remedy(
+        "a longer drain", "A shutdown ended it. Raise the supervisor's grace period too."
+    ),
+}
+
+
+def remedy_for(record: Record) -> Remedy | None:
+    """None unless the turn was lost and a setting bears on that."""
+    last = record.attempts[-1] if record.attempts else None
+    if last and last.retry_after and record.reason in (Reason.WAIT, Reason.PERMANENT):
+        return _for_a_known_delay(last.start + last.age + last.retry_after)
+    if record.outcome is not Outcome.FAILED or record.reason is None:
+        return None
+    if record.reason is Reason.COMMITTED:
+        return _for_a_committed_turn(record)
+    if record.reason is Reason.PERMANENT and last:
+        return _for_a_refusal_of_ours(last)
+    if record.reason in (Reason.ATTEMPTS, Reason.BUDGET) and last and _met_an_outage(last):
+        other = _BY_REASON[record.reason].setting
+        why = f"A wait above {PATIENT_WAIT:.0f} s rides out an outage. With the breaker off, use {other}."
+        return Remedy("retry.wait: 5m", why, "--wait 5m")
+    return _BY_REASON.get(record.reason)
+
+
+def _for_a_known_delay(seconds: float) -> Remedy | None:
+    if seconds > _LONGEST_ADVISED:
+        return None
+    minutes = next((step for step in (5, 15, 30) if seconds < step * 60), None)
+    wait = f"{minutes}m" if minutes else f"{int(seconds // 3600) + 1}h"
+    why = "The provider named a time to come back that lay beyond the wait."
+    return Remedy(f"retry.wait: {wait}", why, f"--wait {wait}")
+
+
+def _met_an_outage(attempt: Attempt) -> bool:
+    return attempt.phase in (Phase.CONNECTING, Phase.WAITING) and attempt.cause not in STALLS
+
+
+def _for_a_committed_turn(record: Record) -> Remedy | None:
+    if not record.streaming:
+        return None
+    holds_answer = record.rung is Rung.HELD or record.hold in ("all", "text,tools")
+    if record.hold_lifted:
+        setting = f"a higher limits.{record.hold_lifted}"
+        enough = holds_answer or (record.rung and record.rung.retracts)
+        why = "The hold ended at that limit, and the cut came later."
+        return Remedy(setting if enough else f"hold: all with {setting}", why, certain=True)
+    if holds_answer:
+        return None
+    left = "Part of the answer had left"
+    if record.rung is Rung.LEAD_IN:
+        left = f"Text had passed its lead-in ({LEAD_IN_CHARACTERS} characters or {LEAD_IN_SECONDS:.0f} s)"
+    why = f"{left} before the cut. hold: [text, tools] does as much, and still shows thinking live."
+    return Remedy("hold: all", why, "--hold all", certain=True)
+
+
+def _for_a_refusal_of_ours(attempt: Attempt) -> Remedy | None:
+    if attempt.cause is Cause.TLS:
+        return Remedy("ca_file", "The TLS handshake failed, as it does with a private CA.", "--ca-file")
+    if attempt.cause is Cause.OVERSIZE:
+        limit = "holds_size" if attempt.code == "holds_size" else "event_size"
+        return Remedy(f"a higher limits.{limit}", "One event was larger than that.", certain=True)
+    return None
+
+
 def advise(records: Sequence[Record]) -> list[Advice]:
-    failed = [record for record in records if record.outcome is Outcome.FAILED]
-    return [*_timeouts_on_the_way(records), *_holding(failed), *_limits(failed)]
+    return [*_timeouts_on_the_way(records), *_remedies(records)]
 
 
 def _timeouts_on_the_way(records: Sequence[Record]) -> Iterator[Advice]:
@@ -51,25 +139,15 @@ def _timeouts_on_the_way(records: Sequence[Record]) -> Iterator[Advice]:
             )
 
 
-def _holding(failed: Sequence[Record]) -> Iterator[Advice]:
-    routes = Counter(
-        record.route
-        for record in failed
-        if record.reason is Reason.COMMITTED
-        and record.streaming
-        and record.hold != "all"
-        and not record.hold_lifted
-    )
-    if count := routes.total():
-        yield Advice(
-            f"{count} failed turn{'s' * (count > 1)} would have been recovered by hold: all",
-            f"Part of the answer had left before the cut, on {', '.join(sorted(routes))}, so no retry was "
-            "safe. hold: [text, tools] does as much, and still shows thinking live.",
-        )
-
-
-def _limits(failed: Sequence[Record]) -> Iterator[Advice]:
-    for reason, count in Counter(record.reason for record in failed).most_common():
-        if reason in _LIMITS and count >= ENOUGH:
-            what, remedy = _LIMITS[reason]
-            yield Advice(f"{count} failed turns {what}", remedy)
+def _remedies(records: Sequence[Record]) -> Iterator[Advice]:
+    routes = defaultdict(list)
+    for record in records:
+        if remedy := remedy_for(record):
+            routes[remedy].append(record.route)
+    for remedy, names in sorted(routes.items(), key=lambda item: -len(item[1])):
+        if remedy.certain or len(names) >= ENOUGH:
+            turns = f"{len(names)} failed turn{'s' * (len(names) > 1)}"
+            yield Advice(
+                f"{turns} {remedy.would} have been recovered by {remedy.setting}",
+                f"{remedy.why} Routes: {', '.join(sorted(set(names)))}.",
+            )

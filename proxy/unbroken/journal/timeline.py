@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from datetime import datetime
 
+from unbroken.journal.advice import remedy_for
 from unbroken.journal.store import RUNNING
 from unbroken.recovery.failures import Cause, Reason
 from unbroken.recovery.rungs import Rung
@@ -56,6 +57,8 @@ def timeline(record: Record) -> str:
     if record.duration or (record.status and not record.attempts):
         moments.append((record.duration, f"end: {record.outcome or RUNNING}"))
     lines += ["", *(f"{time:9.3f}s  {text}" for time, text in moments)]
+    if remedy := remedy_for(record):
+        lines += ["", f"{'advice':<11}{remedy.saves('this turn')}. {remedy.why}"]
     return "\n".join(map(printable, lines)).rstrip()
 
 

@@ -1,13 +1,13 @@
 """Gives each provider that a command may call a route, and the command a base URL for it."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 
 from yarl import URL
 
-from unbroken.config import ConfigError, values
+from unbroken.config import ConfigError, Route, values
 from unbroken.config.model import BUILT_IN_ROUTES
-from unbroken.config.routes import OWN_PATHS
+from unbroken.config.routes import OWN_PATHS, upstream_at
 
 VARIABLES = {
     "ANTHROPIC_BASE_URL": ("anthropic", BUILT_IN_ROUTES["anthropic"]),
@@ -23,18 +23,44 @@ OTHER_NAMES = {
 
 
 class Detours:
-    def __init__(self, proxy: str) -> None:
+    def __init__(self, proxy: str, configured: Mapping[str, Route] | None = None) -> None:
         self._proxy = URL(proxy)
+        self._configured = configured or {}
+        self._taken: dict[str, Route] = {}
         self.origins: dict[str, URL] = {}
-        """By route."""
+        """By route, for the base URLs that no configured route stands for."""
 
     def add(self, name: str, base_url: str) -> str:
         """What stands in for `base_url`. It keeps the path, which clients inspect. Raises `ValueError`."""
         url = values.url(base_url)
+        for configured, served in self._served():
+            if (rest := _below(served, url)) is not None:
+                self._taken[configured.name] = configured
+                has_version = rest == "/v1" and configured.upstreams[0].base_path.endswith(rest)
+                return f"{self._proxy}/{configured.name}{'' if has_version else rest}"
+
         route = re.sub(r"[^a-z0-9]+", "-", name.lower()).strip("-") or "provider"
-        while route in OWN_PATHS or self.origins.setdefault(route, url.origin()) != url.origin():
+        reserved = (*OWN_PATHS, *self._configured)
+        while route in reserved or self.origins.setdefault(route, url.origin()) != url.origin():
             route += "-2"
         return f"{self._proxy}/{route}{url.raw_path.rstrip('/')}"
+
+    def routes(self, pattern: Route) -> dict[str, Route]:
+        """Those that the command was pointed at. New ones get `pattern`'s settings."""
+        policy, ca_file = pattern.policy, pattern.upstreams[0].ca_file
+        return self._taken | {
+            name: Route(name, (upstream_at(origin, policy, ca_file),), policy)
+            for name, origin in self.origins.items()
+        }
+
+    def _served(self) -> Iterator[tuple[Route, URL]]:
+        """Each configured route with a URL that it stands for, best claim first."""
+        routes = self._configured.values()
+        yield from (
+            (route, URL(BUILT_IN_ROUTES[route.name])) for route in routes if route.name in BUILT_IN_ROUTES
+        )
+        for route in sorted(routes, key=lambda route: -len(route.upstreams[0].base_path)):
+            yield route, route.upstreams[0].url
 
     def variables(self, environ: Mapping[str, str]) -> dict[str, str]:
         """What to change in `environ`. Raises `ConfigError`."""
@@ -58,3 +84,10 @@ class Detours:
         if exempt == "*":
             return {}
         return dict.fromkeys(("no_proxy", "NO_PROXY"), ",".join(filter(None, (exempt, self._proxy.host))))
+
+
+def _below(base: URL, url: URL) -> str | None:
+    """The rest of `url`'s path, if it lies at or under `base`."""
+    prefix, path = base.raw_path.rstrip("/"), url.raw_path.rstrip("/")
+    same_server = (base.scheme, base.host, base.port) == (url.scheme, url.host, url.port)
+    return path.removeprefix(prefix) if same_server and f"{path}/".startswith(f"{prefix}/") else None

@@ -11,9 +11,11 @@ import sys
 from contextlib import contextmanager, suppress
 
 import pytest
+from click.testing import CliRunner
 
 from tests.support.programs import UNBROKEN, process
 from tests.support.rig import ANSWER, again
+from unbroken.cli import main
 from unbroken.faults.provider import Act, Fault, Provider
 from unbroken.faults.scripts import APIS
 from unbroken.faults.serving import serving
@@ -111,7 +113,9 @@ async def test_the_closing_line_of_a_healthy_run(monkeypatch):
 async def test_a_failure_is_in_the_closing_line_and_logs_nothing(monkeypatch):
     _, done = await ask(monkeypatch, Act(ANSWER, Fault("reset", "text")))
     assert (done.returncode, done.stdout) == (3, "")
-    assert done.stderr == "unbroken: recovered 0 of 1 request; 1 could not be recovered\n"
+    assert done.stderr == (
+        "unbroken: recovered 0 of 1 request; 1 could not be recovered; --hold all would have saved 1\n"
+    )
 
 
 async def test_a_journal_that_fails_is_in_the_closing_line(monkeypatch, tmp_path):
@@ -138,6 +142,78 @@ async def test_seal_applies(monkeypatch):
     acts = Act(ANSWER, Fault("reset", "thinking")), Act(again(ANSWER))
     _, done = await ask(monkeypatch, *acts, flags=["--seal", "message"])
     assert '"finish_reason":"interrupted"' in done.stdout
+
+
+def test_the_closing_line_and_show_give_the_same_advice(monkeypatch):
+    _, done = asyncio.run(ask(monkeypatch, Act(status=429, headers={"Retry-After": "720"})))
+    [record] = map(json.loads, CliRunner().invoke(main, ["log", "--json"]).stdout.splitlines())
+    assert done.stderr.endswith("1 could not be recovered; --wait 15m might have saved 1\n")
+    shown = CliRunner().invoke(main, ["show", record["id"]]).stdout
+    assert "\nadvice     --wait 15m might have saved this turn. " in shown
+
+
+async def test_any_command_gets_the_long_wait(monkeypatch, tmp_path):
+    """With the 45 s that `serve` gives this client, it would have stopped at the fifth attempt."""
+    (file := tmp_path / "quick.yaml").write_text(
+        "defaults: {retry: {backoff: 1ms}, breaker: {cooldown: 1ms}}"
+    )
+    _, done = await ask(monkeypatch, *[Act(status=529)] * 7, Act(ANSWER), flags=["--config", str(file)])
+    assert done.stderr == "unbroken: recovered 1 of 1 request (status in waiting x7)\n"
+
+
+def test_a_command_that_leaves_during_an_outage_is_told_of_it():
+    send = "import os, urllib.request as u; u.urlopen(os.environ['OPENAI_BASE_URL'] + '/models', timeout=3)"
+    assert run(*python(send)).stderr.endswith("; the command stopped waiting for 1 (connect in connecting)\n")
+
+
+async def test_the_files_chain_and_journal_are_used_and_its_listeners_are_not(monkeypatch, tmp_path):
+    spare = Provider.playing(Act(ANSWER))
+    async with serving(spare.handle) as url:
+        (file := tmp_path / "unbroken.yaml").write_text(f"""
+            listen: {url}  # in use, as by `unbroken serve` with the same file
+            admin_listen: {url}
+            access_token: for-the-clients-of-serve
+            journal: turns.sqlite3
+            defaults: {{retry: {{backoff: 1ms}}}}
+            routes:
+              chain:
+                upstreams: [http://127.0.0.1:9, {{url: "{url}", model: spare}}]
+        """)
+        monkeypatch.setenv("UNBROKEN_CONFIG", str(file))
+        words = python(ASK, "OPENAI_BASE_URL", APIS["chat"].path, json.dumps(APIS["chat"].request))
+        done = await asyncio.to_thread(run, *words)
+    assert ([request.json["model"] for request in spare.received], done.returncode) == (["spare"], 0)
+    assert (tmp_path / "turns.sqlite3").exists()
+
+
+def test_a_route_with_a_key_of_its_own_stays_behind_the_token(tmp_path):
+    (file := tmp_path / "keyed.yaml").write_text(
+        "access_token: fake-token\nroutes: {a: {upstreams: [{url: 'http://127.0.0.1:9', api_key: fake}]}}"
+    )
+    done = run("--config", str(file), *python(ASK, "OPENAI_BASE_URL", "/chat/completions", "{}"))
+    assert done.stderr.endswith("the proxy rejected 1 (access_token)\n")
+
+
+def test_a_bad_file_is_named_before_the_command_starts(tmp_path):
+    (file := tmp_path / "bad.yaml").write_text("defaults:\n  wait: 1h")
+    done = run("--config", str(file), *python("print('started')"))
+    assert (done.returncode, done.stdout) == (1, "")
+    assert f"{file}:2: defaults.wait: unknown key; it belongs under 'retry'" in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("flags", "text", "seen"),
+    [
+        ([], "drain: 1", "None"),
+        (["--wait=2h"], "drain: 1", "7800000"),
+        ([], "defaults: {retry: {wait: 1h}}", "4200000"),
+    ],
+)
+def test_a_long_wait_raises_the_agents_time_outs(monkeypatch, tmp_path, flags, text, seen):
+    monkeypatch.delenv("CLAUDE_STREAM_IDLE_TIMEOUT_MS", raising=False)
+    (file := tmp_path / "unbroken.yaml").write_text(text)
+    tell = python("import os; print(os.environ.get('CLAUDE_STREAM_IDLE_TIMEOUT_MS'))")
+    assert run("--config", str(file), *flags, *tell).stdout == f"{seen}\n"
 
 
 @pytest.mark.parametrize("journal", ["true", "false"])

@@ -146,6 +146,32 @@ def test_routes_override_defaults_key_by_key_and_flags_sit_between():
     assert [upstream.name for upstream in b.upstreams] == ["b.test", "b.test#2"]
 
 
+@pytest.mark.parametrize("text", ["defaults: {hold: all}", "defaults:\n  hold: all\nlimits: {hold_time: 1m}"])
+def test_a_file_without_routes_keeps_the_built_in_ones(tmp_path, text):
+    (path := tmp_path / "unbroken.yaml").write_text(text)
+    found = load(path).routes
+    assert (list(found), {route.policy.hold for route in found.values()}) == (
+        list(load(None).routes),
+        {HOLD_ALL},
+    )
+
+
+@pytest.mark.parametrize(
+    ("defaults", "flags", "shown"),
+    [
+        ("{}", [], "by client"),
+        ("{retry: {wait: 9}}", [], "9s"),
+        ("{retry: {wait: 9}}", ["--wait", "2h"], "7200s"),
+    ],
+)
+def test_the_wait_flag_sits_between_defaults_and_a_route(tmp_path, defaults, flags, shown):
+    (path := tmp_path / "unbroken.yaml").write_text(
+        f"defaults: {defaults}\nroutes: {{a: 'http://a', b: {{retry: {{wait: 7}}, upstreams: 'http://b'}}}}"
+    )
+    output = CliRunner().invoke(main, ["check", str(path), *flags]).output
+    assert re.findall(r"wait=(.*) budget", output) == [shown, "7s"]
+
+
 @pytest.mark.parametrize("key", ["api_key: k", "sigv4: us-east-1", "headers: {Authorization: k}"])
 def test_a_key_of_our_own_needs_a_token_beyond_loopback(key):
     text = f"routes: {{a: {{upstreams: [{{url: 'https://a.test', {key}}}]}}}}\n"

@@ -5,9 +5,10 @@ import shlex
 
 import pytest
 
-from unbroken.config import ConfigError
+from unbroken.config import ConfigError, parse
 from unbroken.launch.agents import point
 from unbroken.launch.detours import Detours
+from unbroken.launch.timeouts import outlasting
 
 PROXY = "http://127.0.0.1:9"
 
@@ -147,3 +148,49 @@ def test_a_gateway_under_another_variable_is_not_swapped_for_the_provider(launch
         == f"{PROXY}/openai/v1"
     )
     assert routes["openai"] == "http://gateway.test"
+
+
+@pytest.mark.parametrize(
+    ("routes", "base_url", "path"),
+    [
+        ("{openai: 'https://gateway.test'}", "https://api.openai.com/v1", "/openai/v1"),
+        ("{openai: 'https://gateway.test/v1'}", "https://api.openai.com/v1", "/openai"),
+        (
+            "{batch: 'https://api.openai.com', openai: 'https://a.test'}",
+            "https://api.openai.com/v1",
+            "/openai/v1",
+        ),
+        ("{batch: 'https://api.openai.com'}", "https://API.openai.com:443/v1/", "/batch/v1"),
+        ("{a: 'https://a.test', team: 'https://a.test/team'}", "https://a.test/team/v1", "/team/v1"),
+    ],
+)
+def test_a_configured_route_takes_the_base_url_that_it_stands_for(routes, base_url, path):
+    detours = Detours(PROXY, parse(f"routes: {routes}".encode()).routes)
+    assert (detours.add("openai", base_url), detours.origins) == (PROXY + path, {})
+
+
+@pytest.mark.parametrize(
+    "base_url",
+    ["https://other.test/team", "https://a.test/teams", "http://a.test/team", "https://a.test:8/team"],
+)
+def test_the_key_for_another_base_url_never_goes_to_a_configured_route(base_url):
+    configured = parse(b"routes: {openai: 'https://a.test/team'}").routes
+    detours = Detours(PROXY, configured)
+    assert detours.add("openai", base_url).startswith(f"{PROXY}/openai-2/")
+    [(name, route)] = detours.routes(configured["openai"]).items()
+    assert (name, str(route.upstreams[0].url)) == ("openai-2", base_url.rpartition("/")[0])
+
+
+def test_the_users_time_outs_are_raised_and_never_lowered():
+    own = {
+        "API_TIMEOUT_MS": "9000000",
+        "CLAUDE_STREAM_IDLE_TIMEOUT_MS": "1000",
+        "API_FORCE_IDLE_TIMEOUT": "1",
+    }
+    assert outlasting(3600, own) == {"CLAUDE_STREAM_IDLE_TIMEOUT_MS": "4200000"}
+    assert outlasting(300, {}) == {}
+    assert outlasting(1e9, {"API_TIMEOUT_MS": "soon"}) == {
+        "CLAUDE_STREAM_IDLE_TIMEOUT_MS": "2147483647",
+        "API_TIMEOUT_MS": "2147483647",
+        "API_FORCE_IDLE_TIMEOUT": "0",
+    }

@@ -1,0 +1,57 @@
+"""The closing line of `unbroken run`. Agents hide the proxy's errors, so its advice must be here."""
+
+from collections import Counter
+
+from unbroken.journal.advice import Remedy, remedy_for
+from unbroken.telemetry.logs import printable
+from unbroken.telemetry.record import Observer, Outcome, Record, Rejection
+
+
+class Tally(Observer):
+    def __init__(self) -> None:
+        self._outcomes: Counter[Outcome | None] = Counter()
+        self._causes: Counter[str] = Counter()
+        self._rejections: Counter[str] = Counter()
+        self._abandoned: Counter[str] = Counter()
+        self._remedies: Counter[Remedy] = Counter()
+        self.journal_trouble: str | None = None
+
+    def finished(self, record: Record) -> None:
+        if record.rejection is Rejection.WEBSOCKET:
+            return  # the same request comes again over HTTP
+        self._outcomes[record.outcome] += 1
+        if record.outcome is Outcome.REJECTED:
+            self._rejections[str(record.rejection)] += 1
+        if record.outcome is Outcome.RECOVERED:
+            self._causes.update(f"{cut.cause} in {cut.phase}" for cut in record.cuts)
+        if record.outcome is Outcome.CLIENT_LEFT and record.attempts and record.attempts[-1].retried:
+            self._abandoned[f"{record.attempts[-1].cause} in {record.attempts[-1].phase}"] += 1
+        if remedy := remedy_for(record):
+            self._remedies[remedy] += 1
+
+    def __str__(self) -> str:
+        parts = [self._requests()]
+        if failed := self._outcomes[Outcome.FAILED]:
+            parts.append(f"{failed} could not be recovered")
+        parts += [remedy.saves(str(count)) for remedy, count in self._remedies.most_common()]
+        if self._abandoned:
+            parts.append(f"the command stopped waiting for {_counted(self._abandoned)}")
+        if self._rejections:
+            parts.append(f"the proxy rejected {_counted(self._rejections)}")
+        if self.journal_trouble:
+            parts.append(f"the journal failed: {printable(self.journal_trouble)}")
+        return "; ".join(parts)
+
+    def _requests(self) -> str:
+        total, recovered = self._outcomes.total(), self._outcomes[Outcome.RECOVERED]
+        if not total:
+            return "no request came through the proxy, so nothing was protected"
+        requests = f"{total} request{'s' * (total > 1)}"
+        if not (recovered or self._outcomes[Outcome.FAILED] or self._remedies or self._abandoned):
+            return f"{requests}, nothing to recover"
+        causes = ", ".join(what + f" x{count}" * (count > 1) for what, count in self._causes.most_common())
+        return f"recovered {recovered} of {requests}" + f" ({causes})" * bool(causes)
+
+
+def _counted(kinds: Counter[str]) -> str:
+    return f"{kinds.total()} ({', '.join(kinds)})"
