@@ -1,12 +1,10 @@
 import pytest
 from msgspec.structs import replace
-from yarl import URL
 
 from tests.support.rig import ANSWER, CALL, TEXT_THEN_CALL
-from unbroken.dialects.base import PrefillStyle
+from unbroken.dialects.chat import PREFILL_STYLES, PrefillStyle
 from unbroken.faults.provider import Act, Fault
 from unbroken.faults.scripts import Reply
-from unbroken.upstreams import outbound
 
 both = pytest.mark.parametrize("api", ["anthropic", "chat"])
 PREFILL = [{"continue": "prefill"}]
@@ -94,9 +92,9 @@ async def test_it_is_refused_after_a_delivered_tool_call(start, api):
     ],
 )
 async def test_providers_with_a_prefix_flag(start, monkeypatch, host, reply, path):
-    style = outbound.prefill_style(outbound.Upstream(URL(f"https://{host}")))
+    style = PREFILL_STYLES[host]
     assert style is not PrefillStyle.PLAIN
-    monkeypatch.setattr(outbound, "prefill_style", lambda _: style)
+    monkeypatch.setitem(PREFILL_STYLES, "127.0.0.1", style)
     rig = await start(CUT, Act(reply), upstreams=PREFILL)
     assert (await rig.ask()).says(ANSWER)
     asked = rig.provider.received[1]
@@ -105,3 +103,11 @@ async def test_providers_with_a_prefix_flag(start, monkeypatch, host, reply, pat
         True,
         False,
     )
+
+
+async def test_a_messages_continuation_to_deepseek_stays_in_its_api(start, monkeypatch):
+    monkeypatch.setitem(PREFILL_STYLES, "127.0.0.1", PREFILL_STYLES["api.deepseek.com"])
+    rig = await start(CUT, Act(REST), upstreams=PREFILL)
+    result = await rig.ask("anthropic")
+    assert [received.target for received in rig.provider.received] == ["/v1/messages"] * 2
+    assert result.says(ANSWER)

@@ -4,21 +4,23 @@ import json
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import suppress
-from enum import StrEnum
 from typing import Annotated, Any, ClassVar, Generic, TypeVar
 
 import msgspec
 
-from unbroken.dialects.jsontext import REJECTED, Document, Json, dumps, loads
+from unbroken.dialects.jsontext import REJECTED, Document, Json, dumps, loads, mentions
+from unbroken.dialects.markers import NEEDLE
 from unbroken.dialects.wires.base import Wire
 from unbroken.dialects.wires.sse import one_event
 from unbroken.recovery.events import CLOSING, ERROR, KEEPALIVE, METADATA, TERMINAL, TOOL, UNKNOWN, Event
 from unbroken.recovery.failures import Cause, Problem
 from unbroken.recovery.roles import BrokenStreamError, Envelope, Prefill, Reader
-from unbroken.recovery.verdicts import judge_event
+from unbroken.recovery.verdicts import ErrorNames, judge_event
 
 Body = TypeVar("Body")
 SomeText = Annotated[str, msgspec.Meta(min_length=1)]
+AZURE = "(?:/deployments/{model}(?:/[^/]+)?)?"
+VERTEX = "/models/{model}:(?:streamR|r)awPredict"
 _STATISTICS = ("usage", "usageMetadata", "prompt_eval_count", "eval_count")
 
 
@@ -37,24 +39,32 @@ class Facts(msgspec.Struct, frozen=True, omit_defaults=True):
     offers_tools: bool = False
 
 
-class PrefillStyle(StrEnum):
-    """Servers agree that a trailing assistant message is the prefill, but not on the flag that says so."""
-
-    PLAIN = "plain"
-    DEEPSEEK = "deepseek"
-    MISTRAL = "mistral"
-
-
 class Dialect(ABC):
+    """All that is particular to one API."""
+
     name: str
     wire: Wire
-    key_header: ClassVar[str] = "Authorization"
+    paths: tuple[str, ...]
+    """Patterns for the endings of its paths, with `{model}` where one names the model."""
+    creating_paths: tuple[str, ...] = ()
+    """Paths that create something lasting: never re-issued, but fragments are still removed there."""
+    error_names: ErrorNames = ()
+
+    def claims(self, path: str, query: str, body: bytes) -> bool:
+        """Whether a request to one of `paths` is in this dialect, and not in another that shares them."""
+        return True
+
+    def key_header(self, path: str) -> str:
+        return "Authorization"
+
+    def may_hold_markers(self, path: str, body: bytes) -> bool:
+        return mentions(body, NEEDLE)
 
     @abstractmethod
     def inspect(self, request: Document, path: str) -> Facts: ...
 
     @abstractmethod
-    def reader(self, facts: Facts, mark: str = "") -> Reader: ...
+    def reader(self, facts: Facts, prefix: str = "") -> Reader: ...
 
     @abstractmethod
     def envelope(self, facts: Facts) -> Envelope: ...
@@ -66,20 +76,24 @@ class Dialect(ABC):
         return {"Content-Type": "application/json"}, dumps(self.error_body(problem))
 
     @abstractmethod
-    def scrub(self, request: Document, mark: str) -> None:
-        """Remove sealed fragments, and signed thinking that the upstream with `mark` did not make."""
+    def scrub(self, request: Document, prefix: str) -> None:
+        """Remove sealed fragments, and signed thinking that the upstream with `prefix` did not make."""
 
     def bound_to(self, request: Document) -> str:
-        """The mark of a fallback that made a part of the history which no other can read, nor do without."""
+        """The prefix of a fallback that made history which no other can read, nor do without."""
         return ""
 
-    def sign_whole(self, answer: Json, mark: str) -> list[str]:
-        """Put `mark` on the signatures in an answer that is not streamed. Returns the ids in it."""
+    def prefix_whole_answer(self, answer: Json, prefix: str) -> list[str]:
+        """Put `prefix` on the signatures in an answer that is not streamed. Returns the ids in it."""
         return []
 
-    def continuation(self, request: Document, prefill: Prefill, style: PrefillStyle) -> bool:
-        """Turn a continuable request into one for the rest of `prefill`, if its messages allow that."""
+    def can_continue(self, request: Document) -> bool:
+        """Whether the rest of a cut text, asked for separately, would make a valid answer to `request`."""
         return False
+
+    def ask_for_rest(self, request: Document, prefill: Prefill, host: str, path: str) -> str:
+        """Turn `request` into one for the rest of `prefill`. Returns the path to send it to."""
+        raise NotImplementedError
 
 
 class JsonReader(Reader, Generic[Body]):
@@ -90,17 +104,18 @@ class JsonReader(Reader, Generic[Body]):
     """Accepts only a text delta that would leave `label`'s state as it is, and needs no Python to do so."""
     has_terminal_event: ClassVar[bool] = True
 
-    def __init__(self, wire: Wire, mark: str) -> None:
+    def __init__(self, wire: Wire, prefix: str) -> None:
         self._wire = wire
         self._framer = wire.new_framer()
         self.pending = self._framer.buffer
-        self.mark = mark
+        self._open_tools: set[object] = set()
+        self.prefix = prefix  # for a fallback's signatures, so that later turns can tell who made them
 
     @abstractmethod
     def label(self, body: Body) -> int: ...
 
-    def sign(self, payload: Json) -> list[Json]:
-        """Put `mark` on the signatures in an event, and return the events to send for it."""
+    def prefix_signatures(self, payload: Json) -> list[Json]:
+        """Put `prefix` on the signatures in an event, and return the events to send for it."""
         return [payload]
 
     def label_done(self) -> int:
@@ -110,7 +125,7 @@ class JsonReader(Reader, Generic[Body]):
         return CLOSING
 
     def tool_unfinished(self) -> bool:
-        return False
+        return bool(self._open_tools)
 
     def read(self, data: bytes) -> Iterator[Event]:
         try:
@@ -156,8 +171,8 @@ class JsonReader(Reader, Generic[Body]):
             self.failure = self.failure or judge_event(data, error or "")
         elif data is raw:
             raise BrokenStreamError  # JSON with no framing, which a client would not see
-        elif self.mark and labels & (METADATA | TOOL | TERMINAL):
-            raw = self._signed(raw, data)
+        elif self.prefix and labels & (METADATA | TOOL | TERMINAL):
+            raw = self._prefixed(raw, data)
         return Event(raw, labels, body)
 
     def _decode_leniently(self, data: bytes) -> Body | None:
@@ -168,8 +183,8 @@ class JsonReader(Reader, Generic[Body]):
                 return body
         return None
 
-    def _signed(self, raw: bytes, data: bytes) -> bytes:
-        *extra, payload = self.sign(loads(data))
+    def _prefixed(self, raw: bytes, data: bytes) -> bytes:
+        *extra, payload = self.prefix_signatures(loads(data))
         if payload != loads(data):
             raw = self._wire.replace(raw, payload)
         return b"".join(map(self._wire.encode, extra)) + raw

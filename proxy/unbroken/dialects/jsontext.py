@@ -97,6 +97,9 @@ class Document:
     def last(self, key: str, count: int) -> list[Json]:
         return objects([loads(item) for item in self._items(key)[-count:]])
 
+    def last_role(self, key: str) -> Any:
+        return next((message.get("role") for message in self.last(key, 1)), None)
+
     def set(self, key: str, value: Any) -> None:
         self._fields[key] = msgspec.Raw(dumps(value))
         self.edited = True

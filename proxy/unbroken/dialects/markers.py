@@ -40,17 +40,17 @@ def drop_fragments(units: list[Json], field_of: Callable[[Json], str | None]) ->
 
 
 def maker_of(signature: Any) -> str:
-    """The mark of the upstream that made a signature. The first upstream's is empty."""
-    mark = _VIA.match(signature) if isinstance(signature, str) else None
-    return mark.group() if mark else ""
+    """The prefix of the upstream that made a signature. The first upstream's is empty."""
+    prefix = _VIA.match(signature) if isinstance(signature, str) else None
+    return prefix.group() if prefix else ""
 
 
-def signature_for(mark: str, signature: Any) -> str | None:
-    """A signature as its maker wrote it, if the upstream with `mark` made it; else None."""
+def signature_for(prefix: str, signature: Any) -> str | None:
+    """A signature as its maker wrote it, if the upstream with `prefix` made it; else None."""
     text = signature if isinstance(signature, str) else ""
-    if text == SEALED or maker_of(text) != mark:
+    if text == SEALED or maker_of(text) != prefix:
         return None
-    return text.replace(mark, "")
+    return text.replace(prefix, "")
 
 
 def scrub_turns(messages: list[Json], usable: Callable[[Json], Json | None]) -> list[Json]:

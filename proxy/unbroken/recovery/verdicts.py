@@ -1,48 +1,34 @@
-"""The one table of which provider errors are worth a retry, in an HTTP status or inside a stream."""
+"""Which provider errors are worth a retry, in an HTTP status or inside a stream."""
 
 import json
 import math
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from email.utils import mktime_tz, parsedate_tz
+from itertools import chain
 from typing import Any
 
 from unbroken.recovery.failures import Cause, Failure, Verdict
 
-# The first row that matches decides: the provider's names for the error, then its status, then its words.
-NAMES = {
-    Verdict.POLICY: (
-        "content_policy_violation content_filter responsibleaipolicyviolation invalid_prompt cyber_policy "
-        "image_content_policy_violation"
-    ),
-    Verdict.QUOTA: (
-        "insufficient_quota credit_balance_exhausted organization_usage_limit_exceeded usage_limit_reached "
-        "billing_error .*_spend_limit_exceeded .*_spend_limit_reached .*perday.*"
-    ),
-    Verdict.CONTEXT_LENGTH: "context_length_exceeded exceed_context_size_error too_many_prompt_tokens",
-}
+ErrorNames = tuple[tuple[Verdict | int, str], ...]
+"""Names of errors, under the verdict that they decide (as patterns) or the status that they stand for."""
+
+# The first that matches decides: the provider's names for the error, then its status, then its words.
 STATUSES = {
     Verdict.RATE_LIMITED: {429},
     Verdict.TRANSIENT: {408, 409, 500, 502, 503, 504, 520, 521, 522, 523, 524, 529},
 }
-# Inside a stream there is often no status, and these names stand for one.
-NAMED_STATUSES = {
-    429: (
-        "rate_limit_error rate_limit_exceeded ramp_limit_exceeded slow_down too_many_requests "
-        "resource_exhausted throttlingexception"
-    ),
-    500: (
-        "api_error server_error internal_error internal_server_error internal internalserverexception "
-        "modelstreamerrorexception network_error abort"
-    ),
-    503: (
-        "overloaded_error server_is_overloaded service_unavailable_error unavailable "
-        "serviceunavailableexception insufficient_system_resource"
-    ),
-    504: "timeout_error vector_store_timeout deadline_exceeded modeltimeoutexception",
-}
-# With a status of their own, these still describe a passing fault.
-TRANSIENT_ANYWAY = {"modelstreamerrorexception"}
+# Gateways answer with these in any API.
+COMMON_NAMES: ErrorNames = (
+    (Verdict.POLICY, "content_policy_violation content_filter responsibleaipolicyviolation"),
+    (Verdict.QUOTA, "insufficient_quota credit_balance_exhausted billing_error"),
+    (Verdict.QUOTA, "organization_usage_limit_exceeded .*_spend_limit_exceeded"),
+    (Verdict.CONTEXT_LENGTH, "context_length_exceeded exceed_context_size_error too_many_prompt_tokens"),
+    (429, "rate_limit_error rate_limit_exceeded slow_down too_many_requests"),
+    (500, "api_error server_error internal_error internal_server_error internal"),
+    (503, "overloaded_error server_is_overloaded service_unavailable_error unavailable"),
+    (504, "timeout_error"),
+)
 TOO_LONG = re.compile(
     r"context (length|window|size)|prompt (is )?too long|input is too long|input tokens? (count|exceeded)"
     r"|maximum prompt length",
@@ -51,14 +37,19 @@ TOO_LONG = re.compile(
 # llama.cpp answers these bad requests with a 500.
 BAD_REQUEST_AS_500 = re.compile(r"is too large to process|requires --jinja")
 
-_NAME_PATTERNS = {verdict: re.compile(names.replace(" ", "|")) for verdict, names in NAMES.items()}
-_STATUS_OF_NAME = {
-    spelling: status
-    for status, names in NAMED_STATUSES.items()
-    for name in names.split()
-    for spelling in (name, name.replace("_", ""))
-}
+_BY_PRECEDENCE = (Verdict.POLICY, Verdict.QUOTA, Verdict.CONTEXT_LENGTH, Verdict.TRANSIENT)
+_NAME_PATTERNS: dict[Verdict, list[str]] = {verdict: [] for verdict in _BY_PRECEDENCE}
+_STATUS_OF_NAME: dict[str, int] = {}  # inside a stream there is often no status
 _LOGGABLE = re.compile(r"[A-Za-z0-9_.-]{1,48}")
+
+
+def learn(tables: Iterable[ErrorNames]) -> None:
+    """Take in the dialects' names. Each counts in every API, since gateways pass errors on as they came."""
+    for meaning, names in chain(COMMON_NAMES, *tables):
+        if isinstance(meaning, Verdict):
+            _NAME_PATTERNS[meaning] += names.split()
+        else:
+            _STATUS_OF_NAME.update(dict.fromkeys(f"{names} {names.replace('_', '')}".split(), meaning))
 
 
 def judge_response(status: int, headers: Mapping[str, str], body: bytes, unix_time: float) -> Failure:
@@ -118,16 +109,14 @@ class _Error:
         return Failure(cause, verdict, status, self.code, self.message, delay, renews)
 
     def verdict(self, status: int) -> Verdict:
-        for verdict, pattern in _NAME_PATTERNS.items():
-            if any(map(pattern.fullmatch, self.names)):
+        for verdict, patterns in _NAME_PATTERNS.items():
+            if any(re.fullmatch(pattern, name) for pattern in patterns for name in self.names):
                 return verdict
         if status == 500 and BAD_REQUEST_AS_500.search(self.message):
             return Verdict.PERMANENT
         for verdict, statuses in STATUSES.items():
             if status in statuses:
                 return verdict
-        if TRANSIENT_ANYWAY.intersection(self.names):
-            return Verdict.TRANSIENT
         if status in (400, 413, 422) and TOO_LONG.search(self.message):
             return Verdict.CONTEXT_LENGTH
         return Verdict.QUOTA if status == 402 else Verdict.PERMANENT

@@ -12,13 +12,11 @@ from msgspec.structs import replace
 
 from unbroken.config import Limits, values
 from unbroken.dialects import find_endpoint, model_in_path
-from unbroken.dialects.base import Facts, PrefillStyle
-from unbroken.dialects.jsontext import Document, mentions, nested_deeper_than
-from unbroken.dialects.markers import NEEDLE
+from unbroken.dialects.base import Facts
+from unbroken.dialects.jsontext import Document, nested_deeper_than
 from unbroken.recovery import codings
 from unbroken.recovery.memory import Share
 from unbroken.recovery.policy import Policy
-from unbroken.recovery.roles import Prefill
 from unbroken.server import clients
 from unbroken.server.aliases import Aliases
 from unbroken.server.rejection import RejectedError
@@ -138,13 +136,9 @@ def _inspect(call: Call, path: str, body: bytes, limits: Limits) -> None:
         return
     dialect = endpoint.dialect
     facts = dialect.inspect(document, path)
-    continuable = (
-        facts.continuable
-        and any(upstream.continues for upstream in call.route.upstreams)
-        and dialect.continuation(document.copy(), Prefill("", 0), PrefillStyle.PLAIN)
-    )
+    continuable = any(u.continues for u in call.route.upstreams) and dialect.can_continue(document)
     call.dialect, call.document = dialect, document
-    call.has_markers = endpoint.encoded or mentions(body, NEEDLE)
+    call.has_markers = dialect.may_hold_markers(path, body)
     call.facts = replace(
         facts,
         model=(facts.model or model_in_path(path) or "")[:128].encode(errors="replace").decode(),

@@ -6,7 +6,7 @@ import random
 from functools import cached_property, partial
 
 from unbroken.config import Limits
-from unbroken.dialects.base import PrefillStyle
+from unbroken.dialects.chat import PREFILL_STYLES, PrefillStyle
 from unbroken.recovery.failures import Cause, Failure, Phase, Reason, Verdict
 from unbroken.recovery.memory import Share
 from unbroken.recovery.plan import CLOCK_STEP, Exposure, Link, Plan
@@ -151,9 +151,8 @@ class Turn:
         upstream, now = self._call.route.upstreams[index], self._clock()
         prefill = None
         if self._relay and self._exposure() is Exposure.TEXT:
-            prefill = self._relay.stream.prefill(
-                echoed=outbound.prefill_style(upstream) is PrefillStyle.MISTRAL
-            )
+            style = PREFILL_STYLES.get(upstream.url.host or "")
+            prefill = self._relay.stream.prefill(echoed=style is PrefillStyle.MISTRAL)
         attempt = Attempt(upstream.name, round(now - self._started, 3), probe=self._plan.probing)
         attempt.continuation = prefill is not None
         self.record.attempts.append(attempt)

@@ -130,7 +130,7 @@ class WholeRelay(Relay):
             return []
         if dialect is None or not isinstance(answer, dict):
             return []
-        ids = dialect.sign_whole(answer, self._mark)
+        ids = dialect.prefix_whole_answer(answer, self._mark)
         if answer != original and not self.live:
             self.body = dumps(answer)
             self.headers.popall("Content-Encoding", None)

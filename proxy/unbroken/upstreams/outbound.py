@@ -8,15 +8,13 @@ from yarl import URL
 from unbroken.config import Route, Upstream
 from unbroken.config.values import is_credential
 from unbroken.dialects import model_in_path, with_model_in_path
-from unbroken.dialects.base import Dialect, Facts, PrefillStyle
+from unbroken.dialects.base import Dialect, Facts
 from unbroken.dialects.jsontext import Document
 from unbroken.recovery.codings import CODINGS
 from unbroken.recovery.policy import Policy
 from unbroken.recovery.roles import Prefill
 from unbroken.recovery.rungs import Rung
 from unbroken.upstreams.headers import KEY_HEADERS, KEY_PARAMETERS, Headers, sendable, split_query
-
-_PREFILL_STYLES = {"api.mistral.ai": PrefillStyle.MISTRAL, "api.deepseek.com": PrefillStyle.DEEPSEEK}
 
 
 class Call(msgspec.Struct, kw_only=True):
@@ -48,10 +46,6 @@ class Outbound(msgspec.Struct):
     body: bytes
 
 
-def prefill_style(upstream: Upstream) -> PrefillStyle:
-    return _PREFILL_STYLES.get(upstream.url.host or "", PrefillStyle.PLAIN)
-
-
 def needs_editing(call: Call, index: int) -> bool:
     edited = call.document is not None and call.document.edited
     return bool(edited or call.has_markers or index or call.route.upstreams[index].model)
@@ -73,9 +67,7 @@ def build(call: Call, index: int, prefill: Prefill | None = None) -> Outbound:
         if upstream.model and (document.get("model") is not None or not model_in_path(path)):
             document.set("model", upstream.model)
         if prefill:
-            call.dialect.continuation(document, prefill, prefill_style(upstream))
-            if prefill_style(upstream) is PrefillStyle.DEEPSEEK:
-                path = "/beta/chat/completions"
+            path = call.dialect.ask_for_rest(document, prefill, upstream.url.host or "", path)
         if document.edited:
             body = document.encode()
             for name in ("Content-Encoding", "Content-MD5", "Content-Digest"):
@@ -129,7 +121,7 @@ def _key_header(call: Call, upstream: Upstream) -> str:
     if "/openai/deployments/" in path:
         return "api-key"
     if call.dialect:
-        return "Authorization" if "awPredict" in path else call.dialect.key_header
+        return call.dialect.key_header(path)
     if "anthropic-version" in call.headers:
         return "x-api-key"
     return "x-goog-api-key" if "/v1beta/" in path and "/openai/" not in path else "Authorization"

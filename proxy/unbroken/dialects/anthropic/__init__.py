@@ -2,13 +2,14 @@
 
 from unbroken.dialects.anthropic.envelope import MessageEnvelope, error_body
 from unbroken.dialects.anthropic.reader import MessageReader
-from unbroken.dialects.base import Dialect, Facts, PrefillStyle, spend_tokens, text_of
+from unbroken.dialects.base import VERTEX, Dialect, Facts, spend_tokens, text_of
 from unbroken.dialects.jsontext import Document, Json, dig, objects
 from unbroken.dialects.markers import scrub_turns, signature_for
 from unbroken.dialects.wires.base import Wire
 from unbroken.dialects.wires.sse import NamedSse
-from unbroken.recovery.failures import Problem
+from unbroken.recovery.failures import Problem, Verdict
 from unbroken.recovery.roles import Envelope, Prefill, Reader
+from unbroken.recovery.verdicts import ErrorNames
 
 _SIGNED_FIELD = {"thinking": "signature", "redacted_thinking": "data"}
 
@@ -16,11 +17,15 @@ _SIGNED_FIELD = {"thinking": "signature", "redacted_thinking": "data"}
 class Anthropic(Dialect):
     name = "anthropic"
     wire: Wire = NamedSse()
-    key_header = "x-api-key"
+    paths: tuple[str, ...] = ("(?:^|/v1)/messages(?:/count_tokens)?", "/publishers/anthropic" + VERTEX)
+    creating_paths: tuple[str, ...] = ("/messages/batches",)
+    error_names: ErrorNames = ((Verdict.QUOTA, ".*_spend_limit_reached"), (429, "ramp_limit_exceeded"))
+
+    def key_header(self, path: str) -> str:
+        return "Authorization" if "awPredict" in path else "x-api-key"
 
     def inspect(self, request: Document, path: str) -> Facts:
         container = request.get("container")
-        structured = request.get("output_format") or dig(request.get("output_config"), "format")
         return Facts(
             streaming=request.get("stream") is True,
             model=text_of(request.get("model")),
@@ -31,12 +36,11 @@ class Anthropic(Dialect):
                 or dig(container, "id")
                 or _answers_a_program(request)
             ),
-            continuable=not structured and dig(request.get("tool_choice"), "type") not in ("any", "tool"),
             offers_tools=request.has("tools") and dig(request.get("tool_choice"), "type") != "none",
         )
 
-    def reader(self, facts: Facts, mark: str = "") -> Reader:
-        return MessageReader(self.wire, mark)
+    def reader(self, facts: Facts, prefix: str = "") -> Reader:
+        return MessageReader(self.wire, prefix)
 
     def envelope(self, facts: Facts) -> Envelope:
         return MessageEnvelope(self.wire, facts.continuable, self.error_body)
@@ -44,23 +48,26 @@ class Anthropic(Dialect):
     def error_body(self, problem: Problem) -> Json:
         return error_body(problem)
 
-    def scrub(self, request: Document, mark: str) -> None:
-        request.rewrite("messages", lambda messages: _scrub(messages, mark))
-        request.rewrite("requests", lambda batch: [_scrub_batch_entry(entry, mark) for entry in batch])
+    def scrub(self, request: Document, prefix: str) -> None:
+        request.rewrite("messages", lambda messages: _scrub(messages, prefix))
+        request.rewrite("requests", lambda batch: [_scrub_batch_entry(entry, prefix) for entry in batch])
 
-    def sign_whole(self, answer: Json, mark: str) -> list[str]:
+    def prefix_whole_answer(self, answer: Json, prefix: str) -> list[str]:
         for block in objects(answer.get("content")):
             if field := _SIGNED_FIELD.get(text_of(block.get("type"))):
-                block[field] = mark + text_of(block.get(field))
+                block[field] = prefix + text_of(block.get(field))
         return []
 
-    def continuation(self, request: Document, prefill: Prefill, style: PrefillStyle) -> bool:
-        if [message.get("role") for message in request.last("messages", 1)] != ["user"]:
-            return False
+    def can_continue(self, request: Document) -> bool:
+        structured = request.get("output_format") or dig(request.get("output_config"), "format")
+        forced = dig(request.get("tool_choice"), "type") in ("any", "tool")
+        return not (structured or forced) and request.last_role("messages") == "user"
+
+    def ask_for_rest(self, request: Document, prefill: Prefill, host: str, path: str) -> str:
         request.append("messages", {"role": "assistant", "content": prefill.text})
         request.remove("thinking")  # the API refuses it beside a prefill
         spend_tokens(request, "max_tokens", prefill.tokens)
-        return True
+        return path
 
 
 def _answers_a_program(request: Document) -> bool:
@@ -71,21 +78,21 @@ def _answers_a_program(request: Document) -> bool:
     return any(dig(block, "caller", "type") not in (None, "direct") for block in blocks)
 
 
-def _scrub(messages: list[Json], mark: str) -> list[Json]:
-    return scrub_turns(messages, lambda block: _usable(block, mark))
+def _scrub(messages: list[Json], prefix: str) -> list[Json]:
+    return scrub_turns(messages, lambda block: _usable(block, prefix))
 
 
-def _usable(block: Json, mark: str) -> Json | None:
+def _usable(block: Json, prefix: str) -> Json | None:
     field = _SIGNED_FIELD.get(text_of(block.get("type")))
     if field is None:
         return block
-    signature = signature_for(mark, block.get(field))
+    signature = signature_for(prefix, block.get(field))
     if signature is None:
         return None
-    return {**block, field: signature} if mark else block
+    return {**block, field: signature} if prefix else block
 
 
-def _scrub_batch_entry(entry: Json, mark: str) -> Json:
+def _scrub_batch_entry(entry: Json, prefix: str) -> Json:
     messages = objects(dig(entry, "params", "messages"))
-    clean = _scrub(messages, mark)
+    clean = _scrub(messages, prefix)
     return entry if clean == messages else {**entry, "params": {**entry["params"], "messages": clean}}

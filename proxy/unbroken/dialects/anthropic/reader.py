@@ -77,14 +77,10 @@ class MessageReader(JsonReader[Body]):
     decoder = msgspec.json.Decoder(Body)
     text_decoder = msgspec.json.Decoder(TextDelta)
 
-    def __init__(self, wire: Wire, mark: str) -> None:
-        super().__init__(wire, mark)
+    def __init__(self, wire: Wire, prefix: str) -> None:
+        super().__init__(wire, prefix)
         self._open: dict[int, int] = {}
-        self._open_tools: set[int] = set()
         self._unsigned: set[int] = set()
-
-    def tool_unfinished(self) -> bool:
-        return bool(self._open_tools)
 
     def lead_in(self, event: Event) -> str | None:
         piece: Piece | None = event.body.delta or event.body.content_block
@@ -145,14 +141,14 @@ class MessageReader(JsonReader[Body]):
         label = self._open.get(index, UNKNOWN)
         return label if label in (TOOL, PROVIDER_TOOL) else UNKNOWN
 
-    def sign(self, payload: Json) -> list[Json]:
+    def prefix_signatures(self, payload: Json) -> list[Json]:
         index = payload.get("index", 0)
         for key, field in (("delta", "signature"), ("content_block", "signature"), ("content_block", "data")):
             if dig(payload, key, field) is not None and "tool" not in text_of(dig(payload, key, "type")):
-                payload[key][field] = self.mark + text_of(payload[key][field])
+                payload[key][field] = self.prefix + text_of(payload[key][field])
                 self._unsigned.discard(index)
         if payload.get("type") == "content_block_stop" and index in self._unsigned:
-            return [signature_delta(index, self.mark), payload]
+            return [signature_delta(index, self.prefix), payload]
         return [payload]
 
 

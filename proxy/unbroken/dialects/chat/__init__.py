@@ -1,56 +1,71 @@
 """OpenAI Chat Completions, as some thirty providers spell it."""
 
-from unbroken.dialects.base import Dialect, Facts, PrefillStyle, count_of, spend_tokens, text_of
+from enum import Enum, auto
+
+from unbroken.dialects.base import AZURE, VERTEX, Dialect, Facts, count_of, spend_tokens, text_of
 from unbroken.dialects.chat.envelope import ChatEnvelope, error_body
 from unbroken.dialects.chat.history import scrub
-from unbroken.dialects.chat.reader import ChatReader, sign_choices
+from unbroken.dialects.chat.reader import ChatReader, prefix_choices
 from unbroken.dialects.jsontext import Document, Json, dig
 from unbroken.dialects.wires.sse import Sse
-from unbroken.recovery.failures import Problem
 from unbroken.recovery.roles import Envelope, Prefill, Reader
 
 # These constrain the answer from its first token, so a continuation would start the structure again.
 _STRUCTURED = ("grammar", "json_schema", "structured_outputs", "guided_json", "guided_regex", "guided_choice")
 
 
+class PrefillStyle(Enum):
+    """Servers agree that a trailing assistant message is the prefill, but not on the flag that says so."""
+
+    PLAIN = auto()
+    DEEPSEEK = auto()
+    MISTRAL = auto()
+
+
+PREFILL_STYLES = {"api.mistral.ai": PrefillStyle.MISTRAL, "api.deepseek.com": PrefillStyle.DEEPSEEK}
+
+
 class Chat(Dialect):
     name = "chat"
+    error_body = staticmethod(error_body)
     wire = Sse()
+    paths = (AZURE + "/chat/completions", "/publishers/mistralai" + VERTEX)
+    error_names = ((500, "network_error abort"), (503, "insufficient_system_resource"))
 
     def inspect(self, request: Document, path: str) -> Facts:
-        choices = count_of(request.get("n"))
         return Facts(
             streaming=request.get("stream") is True,
             model=text_of(request.get("model")),
             side_effects=any(tool.get("type") == "mcp" for tool in request.select("tools", b'"mcp"')),
-            choices=choices,
-            continuable=choices == 1
-            and dig(request.get("response_format"), "type") in (None, "text")
-            and request.get("tool_choice") in (None, "auto", "none")
-            and not any(map(request.get, _STRUCTURED)),
+            choices=count_of(request.get("n")),
             offers_tools=(request.has("tools") or request.has("functions"))
             and request.get("tool_choice") != "none",
         )
 
-    def reader(self, facts: Facts, mark: str = "") -> Reader:
-        return ChatReader(self.wire, mark, facts.choices)
+    def reader(self, facts: Facts, prefix: str = "") -> Reader:
+        return ChatReader(self.wire, prefix, facts.choices)
 
     def envelope(self, facts: Facts) -> Envelope:
         return ChatEnvelope(self.wire, facts.continuable)
 
-    def error_body(self, problem: Problem) -> Json:
-        return error_body(problem)
+    def scrub(self, request: Document, prefix: str) -> None:
+        request.rewrite("messages", lambda messages: scrub(messages, prefix))
 
-    def scrub(self, request: Document, mark: str) -> None:
-        request.rewrite("messages", lambda messages: scrub(messages, mark))
-
-    def sign_whole(self, answer: Json, mark: str) -> list[str]:
-        sign_choices(answer, "message", mark)
+    def prefix_whole_answer(self, answer: Json, prefix: str) -> list[str]:
+        prefix_choices(answer, "message", prefix)
         return []
 
-    def continuation(self, request: Document, prefill: Prefill, style: PrefillStyle) -> bool:
-        if [message.get("role") for message in request.last("messages", 1)] in ([], ["assistant"]):
-            return False
+    def can_continue(self, request: Document) -> bool:
+        return (
+            count_of(request.get("n")) == 1
+            and dig(request.get("response_format"), "type") in (None, "text")
+            and request.get("tool_choice") in (None, "auto", "none")
+            and not any(map(request.get, _STRUCTURED))
+            and request.last_role("messages") not in (None, "assistant")
+        )
+
+    def ask_for_rest(self, request: Document, prefill: Prefill, host: str, path: str) -> str:
+        style = PREFILL_STYLES.get(host, PrefillStyle.PLAIN)
         message: Json = {"role": "assistant", "content": prefill.text}
         if style is PrefillStyle.PLAIN:
             request.set("continue_final_message", True)
@@ -60,4 +75,4 @@ class Chat(Dialect):
         request.append("messages", message)
         for key in ("max_tokens", "max_completion_tokens"):
             spend_tokens(request, key, prefill.tokens)
-        return True
+        return "/beta/chat/completions" if style is PrefillStyle.DEEPSEEK else path

@@ -6,10 +6,10 @@ from unbroken.dialects.jsontext import Json, dig, objects, without
 from unbroken.dialects.markers import UNSIGNED_GEMINI_CALL, after_seal, drop_fragments, signature_for
 
 
-def scrub(messages: list[Json], mark: str) -> list[Json]:
+def scrub(messages: list[Json], prefix: str) -> list[Json]:
     kept = []
     for message in messages:
-        clean = _assistant(message, mark) if message.get("role") == "assistant" else message
+        clean = _assistant(message, prefix) if message.get("role") == "assistant" else message
         if clean == message:
             kept.append(message)
         elif any(without(clean, "role", "name").values()):
@@ -17,15 +17,15 @@ def scrub(messages: list[Json], mark: str) -> list[Json]:
     return kept
 
 
-def _assistant(message: Json, mark: str) -> Json:
+def _assistant(message: Json, prefix: str) -> Json:
     clean = dict(message)
     for field in ("reasoning_content", "reasoning"):
         if (fresh := after_seal(message.get(field))) is not None:
             clean[field] = fresh
     if details := objects(message.get("reasoning_details")):
-        clean["reasoning_details"] = _own_details(_fresh_details(details), mark)
+        clean["reasoning_details"] = _own_details(_fresh_details(details), prefix)
     if calls := objects(message.get("tool_calls")):
-        clean["tool_calls"] = [_own_call(call, mark) for call in calls]
+        clean["tool_calls"] = [_own_call(call, prefix) for call in calls]
     if content := message.get("content"):
         clean["content"] = _fresh_content(content)
     return clean
@@ -39,25 +39,25 @@ def _fresh_details(details: list[Json]) -> list[Json]:
     return [{**detail, "index": detail["index"] - min(indexes)} for detail in fresh]
 
 
-def _own_details(details: list[Json], mark: str) -> list[Json]:
+def _own_details(details: list[Json], prefix: str) -> list[Json]:
     """Signed details go back only to their maker, and the unsigned ones among them go with them."""
     own = []
     for detail in details:
         field = next((f for f in ("signature", "data") if detail.get(f)), None)
         if field is None:
             own.append(detail)
-        elif (signature := signature_for(mark, detail[field])) is not None:
+        elif (signature := signature_for(prefix, detail[field])) is not None:
             own.append({**detail, field: signature})
         else:
             return []
     return own
 
 
-def _own_call(call: Json, mark: str) -> Json:
+def _own_call(call: Json, prefix: str) -> Json:
     google = dig(call, "extra_content", "google")
     if not dig(google, "thought_signature"):
         return call
-    signature = signature_for(mark, google["thought_signature"]) or UNSIGNED_GEMINI_CALL
+    signature = signature_for(prefix, google["thought_signature"]) or UNSIGNED_GEMINI_CALL
     extra = {**call["extra_content"], "google": {**google, "thought_signature": signature}}
     return {**call, "extra_content": extra}
 

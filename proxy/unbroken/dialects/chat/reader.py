@@ -90,19 +90,15 @@ class ChatReader(JsonReader[Body]):
     decoder = msgspec.json.Decoder(Body)
     _text_chunks = msgspec.json.Decoder(TextChunk)
 
-    def __init__(self, wire: Wire, mark: str, choices: int) -> None:
-        super().__init__(wire, mark)
+    def __init__(self, wire: Wire, prefix: str, choices: int) -> None:
+        super().__init__(wire, prefix)
         self._expected = choices
         self.text_decoder = self._text_chunks if choices == 1 else None
         self._running: set[int | None] = set()
         self._finished: set[int | None] = set()
         self._arguments: dict[tuple[int | None, str], list[str]] = {}
-        self._calling: set[int | None] = set()
         self._answered = False
         self._room = _MOST_CHECKED
-
-    def tool_unfinished(self) -> bool:
-        return bool(self._calling)  # nothing but its choice's finish ends a call
 
     def lead_in(self, event: Event) -> str | None:
         contents = (choice.delta.content for choice in event.body.choices if choice.delta)
@@ -150,7 +146,7 @@ class ChatReader(JsonReader[Body]):
             labels |= TEXT
         if delta.tool_calls or delta.function_call:
             labels |= TOOL
-            self._calling.add(choice)
+            self._open_tools.add(choice)  # nothing but its choice's finish ends a call
             for call in delta.tool_calls or [{"function": delta.function_call}]:
                 piece = text_of(dig(call, "function", "arguments"))
                 self._room -= len(piece) + 64
@@ -165,23 +161,23 @@ class ChatReader(JsonReader[Body]):
             self.complete = False
             return ERROR | TERMINAL
         self._running.discard(choice.index)
-        self._calling.discard(choice.index)
+        self._open_tools.discard(choice.index)
         self._finished.add(choice.index)
         self.complete = not self._running and len(self._finished) >= self._expected
         return CLOSING
 
-    def sign(self, payload: Json) -> list[Json]:
-        sign_choices(payload, "delta", self.mark)
+    def prefix_signatures(self, payload: Json) -> list[Json]:
+        prefix_choices(payload, "delta", self.prefix)
         return [payload]
 
 
-def sign_choices(payload: Json, key: str, mark: str) -> None:
+def prefix_choices(payload: Json, key: str, prefix: str) -> None:
     for choice in objects(payload.get("choices")):
         holders = [dig(call, "extra_content", "google") for call in objects(dig(choice, key, "tool_calls"))]
         for holder in objects(holders) + objects(dig(choice, key, "reasoning_details")):
             for field in ("signature", "data", "thought_signature"):
                 if text_of(holder.get(field)):
-                    holder[field] = mark + holder[field]
+                    holder[field] = prefix + holder[field]
 
 
 def text_in(content: str | list[Json]) -> str:

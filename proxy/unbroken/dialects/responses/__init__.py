@@ -1,19 +1,27 @@
 """OpenAI Responses."""
 
-from unbroken.dialects.base import Dialect, Facts, text_of
+from unbroken.dialects.base import AZURE, Dialect, Facts, text_of
 from unbroken.dialects.chat.envelope import error_body
 from unbroken.dialects.jsontext import Document, Json, dig, objects, without
 from unbroken.dialects.markers import SEALED, TOMBSTONE, maker_of, signature_for
 from unbroken.dialects.responses.envelope import ResponseEnvelope
-from unbroken.dialects.responses.reader import ResponseReader, sign_items
+from unbroken.dialects.responses.reader import ResponseReader, prefix_items
 from unbroken.dialects.wires.sse import NamedSse
-from unbroken.recovery.failures import Problem
+from unbroken.recovery.failures import Verdict
 from unbroken.recovery.roles import Envelope, Reader
 
 
 class Responses(Dialect):
     name = "responses"
+    error_body = staticmethod(error_body)
     wire = NamedSse()
+    paths = (AZURE + "/responses(?:/input_tokens|/compact)?",)
+    creating_paths = ("/conversations(?:/[^/]+/items)?",)
+    error_names = (
+        (Verdict.POLICY, "invalid_prompt cyber_policy image_content_policy_violation"),
+        (Verdict.QUOTA, "usage_limit_reached"),
+        (504, "vector_store_timeout"),
+    )
 
     def inspect(self, request: Document, path: str) -> Facts:
         stored = request.get("store") is not False
@@ -30,26 +38,23 @@ class Responses(Dialect):
             and (request.has("tools") or bool(request.select("input", b'"additional_tools"'))),
         )
 
-    def reader(self, facts: Facts, mark: str = "") -> Reader:
-        return ResponseReader(self.wire, mark)
+    def reader(self, facts: Facts, prefix: str = "") -> Reader:
+        return ResponseReader(self.wire, prefix)
 
     def envelope(self, facts: Facts) -> Envelope:
         return ResponseEnvelope(self.wire, facts.stored)
 
-    def error_body(self, problem: Problem) -> Json:
-        return error_body(problem)
-
-    def scrub(self, request: Document, mark: str) -> None:
+    def scrub(self, request: Document, prefix: str) -> None:
         for key in ("input", "items"):
-            request.rewrite(key, lambda items: _own_reasoning(_without_fragments(items), mark))
+            request.rewrite(key, lambda items: _own_reasoning(_without_fragments(items), prefix))
 
     def bound_to(self, request: Document) -> str:
         summaries = [item for item in request.select("input", b'"compaction"') if _is_compaction(item)]
         return maker_of(summaries[-1].get("encrypted_content")) if summaries else ""
 
-    def sign_whole(self, answer: Json, mark: str) -> list[str]:
+    def prefix_whole_answer(self, answer: Json, prefix: str) -> list[str]:
         items = objects(answer.get("output"))
-        sign_items(items, mark)
+        prefix_items(items, prefix)
         return [stored_id for thing in (answer, *items) if (stored_id := text_of(thing.get("id")))]
 
 
@@ -97,18 +102,18 @@ def _is_compaction(item: Json) -> bool:
     return item.get("type") == "compaction"
 
 
-def _own_reasoning(items: list[Json], mark: str) -> list[Json]:
+def _own_reasoning(items: list[Json], prefix: str) -> list[Json]:
     kept = []
     orphaned = False
     for item in items:
         if item.get("type") == "reasoning":
-            content = signature_for(mark, item.get("encrypted_content"))
-            if content is None and mark and not item.get("encrypted_content"):
+            content = signature_for(prefix, item.get("encrypted_content"))
+            if content is None and prefix and not item.get("encrypted_content"):
                 content = ""  # unsigned, so it is plain text or stored there
             orphaned = content is None
             if content is not None:
                 restored = {**item, "encrypted_content": content or None}
-                kept.append(restored if mark and item.get("encrypted_content") else item)
+                kept.append(restored if prefix and item.get("encrypted_content") else item)
             continue
         if _is_compaction(item) and (maker := maker_of(item.get("encrypted_content"))):
             kept.append({**item, "encrypted_content": item["encrypted_content"].removeprefix(maker)})

@@ -110,18 +110,14 @@ def item_label(item: Item) -> int:
 class ResponseReader(JsonReader[Body]):
     decoder = msgspec.json.Decoder(Body)
 
-    def __init__(self, wire: Wire, mark: str) -> None:
-        super().__init__(wire, mark)
+    def __init__(self, wire: Wire, prefix: str) -> None:
+        super().__init__(wire, prefix)
         self._open: dict[int | str | None, int] = {}
-        self._open_tools: set[int | str | None] = set()
         self._final_answer = False
 
     def lead_in(self, event: Event) -> str | None:
         said = event.body.type == "response.output_text.delta" and not self._final_answer
         return text_of(event.body.delta) if said else None
-
-    def tool_unfinished(self) -> bool:
-        return bool(self._open_tools)
 
     def label(self, body: Body) -> int:
         if label := EVENTS.get(body.type):
@@ -155,12 +151,14 @@ class ResponseReader(JsonReader[Body]):
         label = self._open.get(body.key, UNKNOWN)
         return label if label in (TOOL, PROVIDER_TOOL) else UNKNOWN
 
-    def sign(self, payload: Json) -> list[Json]:
-        sign_items(objects([payload.get("item")]) + objects(dig(payload, "response", "output")), self.mark)
+    def prefix_signatures(self, payload: Json) -> list[Json]:
+        prefix_items(
+            objects([payload.get("item")]) + objects(dig(payload, "response", "output")), self.prefix
+        )
         return [payload]
 
 
-def sign_items(items: list[Json], mark: str) -> None:
+def prefix_items(items: list[Json], prefix: str) -> None:
     for item in items:
         if item.get("type") in ("reasoning", "compaction"):
-            item["encrypted_content"] = mark + text_of(item.get("encrypted_content"))
+            item["encrypted_content"] = prefix + text_of(item.get("encrypted_content"))

@@ -10,6 +10,7 @@ from unbroken.dialects.jsontext import Document, Json, dig, objects, without
 from unbroken.dialects.markers import SEALED_TEXT, UNSIGNED_GEMINI_CALL, drop_fragments, signature_for
 from unbroken.dialects.wires.array import JsonArray
 from unbroken.dialects.wires.base import Wire
+from unbroken.dialects.wires.sse import Sse
 from unbroken.recovery.events import (
     CLOSING,
     DELTA,
@@ -25,7 +26,7 @@ from unbroken.recovery.events import (
     Event,
     Usage,
 )
-from unbroken.recovery.failures import Problem
+from unbroken.recovery.failures import Problem, Verdict
 from unbroken.recovery.policy import Seal
 from unbroken.recovery.roles import Envelope, Reader
 
@@ -67,14 +68,11 @@ class GeminiReader(JsonReader[Body]):
     decoder = msgspec.json.Decoder(Body)
     has_terminal_event = False
 
-    def __init__(self, wire: Wire, mark: str, candidates: int) -> None:
-        super().__init__(wire, mark)
+    def __init__(self, wire: Wire, prefix: str, candidates: int) -> None:
+        super().__init__(wire, prefix)
         self._expected = candidates
         self._finished: set[int] = set()
-        self._call_continues = self._call_marked = False
-
-    def tool_unfinished(self) -> bool:
-        return self._call_continues
+        self._call_prefixed = False
 
     def lead_in(self, event: Event) -> str | None:
         parts = (part for c in event.body.candidates if c.content for part in c.content.parts)
@@ -115,18 +113,24 @@ class GeminiReader(JsonReader[Body]):
             elif field != "thought" and value is not None:
                 labels |= _PART_FIELDS.get(field, UNKNOWN)
         if labels & TOOL:
-            self._call_continues = bool(dig(part, "functionCall", "willContinue"))
+            self._open_tools = {0} if dig(part, "functionCall", "willContinue") else set()
         return labels
 
-    def sign(self, payload: Json) -> list[Json]:
+    def prefix_signatures(self, payload: Json) -> list[Json]:
         for candidate in objects(payload.get("candidates")):
             for part in objects(dig(candidate, "content", "parts")):
                 # A turn's first call needs a signature even if its maker wrote none.
-                first_call = "functionCall" in part and not self._call_marked
-                self._call_marked |= first_call
+                first_call = "functionCall" in part and not self._call_prefixed
+                self._call_prefixed |= first_call
                 if first_call or part.get("thoughtSignature"):
-                    part["thoughtSignature"] = self.mark + text_of(part.get("thoughtSignature"))
+                    part["thoughtSignature"] = self.prefix + text_of(part.get("thoughtSignature"))
         return [payload]
+
+
+def _error_body(problem: Problem) -> Json:
+    otherwise = "UNAVAILABLE" if problem.status >= 500 else "INVALID_ARGUMENT"
+    status = _STATUSES.get(problem.status, otherwise)
+    return {"error": {"code": problem.status, "message": problem.message, "status": status}}
 
 
 class GeminiEnvelope(Envelope):
@@ -179,11 +183,14 @@ class GeminiEnvelope(Envelope):
 
 class Gemini(Dialect):
     name = "gemini"
-    key_header = "x-goog-api-key"
+    wire: Wire = Sse()
+    error_body = staticmethod(_error_body)
+    paths = ("(?:/models/{model})?(?::|%3[aA])(?:streamGenerateContent|generateContent|countTokens)",)
+    creating_paths = ("/cachedContents",)
+    error_names = ((Verdict.QUOTA, ".*perday.*"), (429, "resource_exhausted"), (504, "deadline_exceeded"))
 
-    def __init__(self, name: str, wire: Wire) -> None:
-        self.name = name
-        self.wire = wire
+    def key_header(self, path: str) -> str:
+        return "x-goog-api-key"
 
     def inspect(self, request: Document, path: str) -> Facts:
         config = request.get("generationConfig") or request.get("generation_config")
@@ -196,39 +203,38 @@ class Gemini(Dialect):
             offers_tools=request.has("tools"),
         )
 
-    def reader(self, facts: Facts, mark: str = "") -> Reader:
-        return GeminiReader(self.wire, mark, facts.choices)
+    def reader(self, facts: Facts, prefix: str = "") -> Reader:
+        return GeminiReader(self.wire, prefix, facts.choices)
 
     def envelope(self, facts: Facts) -> Envelope:
         return GeminiEnvelope(self.wire)
 
-    def error_body(self, problem: Problem) -> Json:
-        return _error_body(problem)
+    def scrub(self, request: Document, prefix: str) -> None:
+        request.rewrite("contents", lambda contents: _scrub(contents, prefix))
+        request.within("generateContentRequest", lambda inner: self.scrub(inner, prefix))
 
-    def scrub(self, request: Document, mark: str) -> None:
-        request.rewrite("contents", lambda contents: _scrub(contents, mark))
-        request.within("generateContentRequest", lambda inner: self.scrub(inner, mark))
-
-    def sign_whole(self, answer: Json, mark: str) -> list[str]:
-        GeminiReader(self.wire, mark, 1).sign(answer)  # it has the shape of a chunk
+    def prefix_whole_answer(self, answer: Json, prefix: str) -> list[str]:
+        GeminiReader(self.wire, prefix, 1).prefix_signatures(answer)  # it has the shape of a chunk
         return []
 
 
-def _error_body(problem: Problem) -> Json:
-    otherwise = "UNAVAILABLE" if problem.status >= 500 else "INVALID_ARGUMENT"
-    status = _STATUSES.get(problem.status, otherwise)
-    return {"error": {"code": problem.status, "message": problem.message, "status": status}}
+class GeminiArray(Gemini):
+    name = "gemini-array"
+    wire = JsonArray()
+
+    def claims(self, path: str, query: str, body: bytes) -> bool:
+        return "streamGenerate" in path and "alt=sse" not in query
 
 
-def _scrub(contents: list[Json], mark: str) -> list[Json]:
+def _scrub(contents: list[Json], prefix: str) -> list[Json]:
     kept: list[Json] = []
     for from_model, run in groupby(contents, lambda content: content.get("role") == "model"):
         turn = list(run)
-        kept += _scrub_turn(turn, mark) if from_model else turn
+        kept += _scrub_turn(turn, prefix) if from_model else turn
     return kept
 
 
-def _scrub_turn(contents: list[Json], mark: str) -> list[Json]:
+def _scrub_turn(contents: list[Json], prefix: str) -> list[Json]:
     """google-genai stores one Content for each chunk, so a fragment spans several."""
     kept = []
     sealed_later = False
@@ -239,7 +245,7 @@ def _scrub_turn(contents: list[Json], mark: str) -> list[Json]:
         else:
             fresh = drop_fragments(parts, lambda part: "text" if part.get("thought") else None)
             sealed_later = fresh is not parts
-        fresh = [_own_signature(part, mark) for part in fresh]
+        fresh = [_own_signature(part, prefix) for part in fresh]
         if fresh == parts:
             kept.append(content)
         elif fresh:
@@ -247,11 +253,11 @@ def _scrub_turn(contents: list[Json], mark: str) -> list[Json]:
     return kept[::-1]
 
 
-def _own_signature(part: Json, mark: str) -> Json:
+def _own_signature(part: Json, prefix: str) -> Json:
     field = next((f for f in ("thoughtSignature", "thought_signature") if part.get(f)), None)
     if field is None:
         return part
-    signature = signature_for(mark, part[field])
+    signature = signature_for(prefix, part[field])
     if signature is None and ("functionCall" in part or "function_call" in part):
         signature = UNSIGNED_GEMINI_CALL
     return {**part, field: signature} if signature else without(part, field)

@@ -26,11 +26,13 @@ from unbroken.recovery.events import (
     Event,
     Usage,
 )
-from unbroken.recovery.failures import Problem
+from unbroken.recovery.failures import Problem, Verdict
 from unbroken.recovery.policy import Seal
 from unbroken.recovery.roles import Envelope, Reader
+from unbroken.recovery.verdicts import ErrorNames
 
 _ON_STOP = {THINKING: METADATA, TEXT: CLOSING}
+_INVOKE_PATHS = ("/model/{model}/invoke(?:-with-response-stream)?",)
 
 
 class Block(msgspec.Struct, gc=False):
@@ -60,15 +62,11 @@ class Body(msgspec.Struct, gc=False, rename="camel"):
 class ConverseReader(JsonReader[Body]):
     decoder = msgspec.json.Decoder(Body)
 
-    def __init__(self, wire: Wire, mark: str) -> None:
-        super().__init__(wire, mark)
+    def __init__(self, wire: Wire, prefix: str) -> None:
+        super().__init__(wire, prefix)
         self._open: dict[int, int] = {}
-        self._open_tools: set[int] = set()
         self._unsigned = True
         self._closed_thinking = False
-
-    def tool_unfinished(self) -> bool:
-        return bool(self._open_tools)
 
     def lead_in(self, event: Event) -> str | None:
         block: Block | None = event.body.content_block_delta
@@ -110,19 +108,17 @@ class ConverseReader(JsonReader[Body]):
         label = self._open.get(block.index, UNKNOWN)
         return label if label in (TOOL, PROVIDER_TOOL) else UNKNOWN
 
-    def sign(self, payload: Json) -> list[Json]:
+    def prefix_signatures(self, payload: Json) -> list[Json]:
         reasoning = dig(payload, "contentBlockDelta", "delta", "reasoningContent")
         for field in ("signature", "redactedContent"):
             if dig(reasoning, field) is not None:
-                reasoning[field] = self.mark + text_of(reasoning[field])
+                reasoning[field] = self.prefix + text_of(reasoning[field])
                 self._unsigned = False
         if "contentBlockStop" in payload and self._closed_thinking:
             unsigned, self._unsigned = self._unsigned, True
             if unsigned:
-                return [
-                    _signature_delta(payload["contentBlockStop"].get("contentBlockIndex", 0), self.mark),
-                    payload,
-                ]
+                index = payload["contentBlockStop"].get("contentBlockIndex", 0)
+                return [_signature_delta(index, self.prefix), payload]
         return [payload]
 
 
@@ -202,7 +198,16 @@ class ConverseEnvelope(BedrockEnvelope):
 
 
 class _Bedrock(Dialect):
-    key_header = "Authorization"
+    error_names: ErrorNames = (
+        (Verdict.TRANSIENT, "modelstreamerrorexception"),  # even under its status, 424
+        (429, "throttlingexception"),
+        (500, "internalserverexception modelstreamerrorexception"),
+        (503, "serviceunavailableexception"),
+        (504, "modeltimeoutexception"),
+    )
+
+    def key_header(self, path: str) -> str:
+        return "Authorization"
 
     def error_body(self, problem: Problem) -> Json:
         return {"message": problem.message}
@@ -216,60 +221,60 @@ class _Bedrock(Dialect):
 class Converse(_Bedrock):
     name = "bedrock-converse"
     wire = ConverseWire()
+    paths = ("/model/{model}/(?:converse|converse-stream|count-tokens)",)
+
+    def may_hold_markers(self, path: str, body: bytes) -> bool:
+        return "/count-tokens" in path or super().may_hold_markers(path, body)  # which can take base64
 
     def inspect(self, request: Document, path: str) -> Facts:
         stored_prompt = "prompt/" in path or "prompt%2F" in path
         extra = request.get("additionalModelRequestFields")
-        side_effects = stored_prompt or bool(dig(extra, "mcp_servers") or dig(extra, "container"))
-        return Facts(
-            streaming=path.endswith("-stream"),
-            side_effects=side_effects,
-            offers_tools=request.has("toolConfig"),
-        )
+        acts = stored_prompt or bool(dig(extra, "mcp_servers") or dig(extra, "container"))
+        return Facts(path.endswith("-stream"), side_effects=acts, offers_tools=request.has("toolConfig"))
 
-    def reader(self, facts: Facts, mark: str = "") -> Reader:
-        return ConverseReader(self.wire, mark)
+    def reader(self, facts: Facts, prefix: str = "") -> Reader:
+        return ConverseReader(self.wire, prefix)
 
     def envelope(self, facts: Facts) -> Envelope:
         return ConverseEnvelope(self.wire)
 
-    def scrub(self, request: Document, mark: str) -> None:
+    def scrub(self, request: Document, prefix: str) -> None:
         request.rewrite(
-            "messages", lambda messages: scrub_turns(messages, lambda block: _usable(block, mark))
+            "messages", lambda messages: scrub_turns(messages, lambda block: _usable(block, prefix))
         )
-        request.within("input", lambda counted: self._scrub_counted(counted, mark))
+        request.within("input", lambda counted: self._scrub_counted(counted, prefix))
 
-    def _scrub_counted(self, counted: Document, mark: str) -> None:
-        counted.within("converse", lambda inner: self.scrub(inner, mark))
-        counted.within("invokeModel", lambda inner: _scrub_encoded(inner, mark))
+    def _scrub_counted(self, counted: Document, prefix: str) -> None:
+        counted.within("converse", lambda inner: self.scrub(inner, prefix))
+        counted.within("invokeModel", lambda inner: _scrub_encoded(inner, prefix))
 
-    def sign_whole(self, answer: Json, mark: str) -> list[str]:
+    def prefix_whole_answer(self, answer: Json, prefix: str) -> list[str]:
         for block in objects(dig(answer, "output", "message", "content")):
             for reasoning in objects([block.get("reasoningContent")]):
                 [holder, *_] = objects([reasoning.get("reasoningText"), reasoning])
                 field = "redactedContent" if holder is reasoning else "signature"
-                holder[field] = mark + text_of(holder.get(field))
+                holder[field] = prefix + text_of(holder.get(field))
         return []
 
 
-def _scrub_encoded(request: Document, mark: str) -> None:
+def _scrub_encoded(request: Document, prefix: str) -> None:
     """CountTokens takes an Invoke request in base64."""
     with suppress(ValueError):
         if inner := Document.parse(b64decode(text_of(request.get("body")))):
-            Anthropic().scrub(inner, mark)
+            Anthropic().scrub(inner, prefix)
             if inner.edited:
                 request.set("body", b64encode(inner.encode()).decode())
 
 
-def _usable(block: Json, mark: str) -> Json | None:
+def _usable(block: Json, prefix: str) -> Json | None:
     reasoning = block.get("reasoningContent")
     if not isinstance(reasoning, dict):
         return block
     [text] = objects([reasoning.get("reasoningText")]) or [{}]
-    signature = signature_for(mark, reasoning.get("redactedContent") or text.get("signature"))
+    signature = signature_for(prefix, reasoning.get("redactedContent") or text.get("signature"))
     if signature is None:
         return None
-    if not mark:
+    if not prefix:
         return block
     own_text = {**text, "signature": signature} if signature else without(text, "signature")
     restored = {"reasoningText": own_text} if text else {"redactedContent": signature}
@@ -279,6 +284,10 @@ def _usable(block: Json, mark: str) -> Json | None:
 class InvokeAnthropic(_Bedrock, Anthropic):
     name = "bedrock-anthropic"
     wire = InvokeWire()
+    paths, creating_paths = _INVOKE_PATHS, ()
+
+    def claims(self, path: str, query: str, body: bytes) -> bool:
+        return b'"anthropic_version"' in body
 
     def inspect(self, request: Document, path: str) -> Facts:
         return msgspec.structs.replace(super().inspect(request, path), streaming=path.endswith("-stream"))
@@ -301,15 +310,16 @@ class OpaqueReader(JsonReader[Opaque]):
 class Invoke(_Bedrock):
     name = "bedrock-invoke"
     wire = InvokeWire()
+    paths = _INVOKE_PATHS
 
     def inspect(self, request: Document, path: str) -> Facts:
         return Facts(streaming=path.endswith("-stream"))
 
-    def reader(self, facts: Facts, mark: str = "") -> Reader:
+    def reader(self, facts: Facts, prefix: str = "") -> Reader:
         return OpaqueReader(self.wire, "")
 
     def envelope(self, facts: Facts) -> Envelope:
         return BedrockEnvelope(self.wire)
 
-    def scrub(self, request: Document, mark: str) -> None:
+    def scrub(self, request: Document, prefix: str) -> None:
         """We never seal these streams."""

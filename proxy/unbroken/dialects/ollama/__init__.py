@@ -104,11 +104,10 @@ class OllamaEnvelope(Envelope):
 
 
 class Ollama(Dialect):
+    name = "ollama"
     wire = Ndjson()
-
-    def __init__(self, name: str, chat: bool) -> None:
-        self.name = name
-        self._chat = chat
+    paths = ("/api/chat",)
+    _chat = True
 
     def inspect(self, request: Document, path: str) -> Facts:
         return Facts(
@@ -117,7 +116,7 @@ class Ollama(Dialect):
             offers_tools=request.has("tools"),
         )
 
-    def reader(self, facts: Facts, mark: str = "") -> Reader:
+    def reader(self, facts: Facts, prefix: str = "") -> Reader:
         return OllamaReader(self.wire, "")  # nothing is signed
 
     def envelope(self, facts: Facts) -> Envelope:
@@ -126,8 +125,14 @@ class Ollama(Dialect):
     def error_body(self, problem: Problem) -> Json:
         return {"error": problem.message}
 
-    def scrub(self, request: Document, mark: str) -> None:
+    def scrub(self, request: Document, prefix: str) -> None:
         request.rewrite("messages", _scrub)
+
+
+class OllamaGenerate(Ollama):
+    name = "ollama-generate"
+    paths = ("/api/generate",)
+    _chat = False
 
 
 def _scrub(messages: list[Json]) -> list[Json]:
