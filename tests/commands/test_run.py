@@ -16,6 +16,8 @@ from click.testing import CliRunner
 from tests.support.programs import UNBROKEN, process
 from tests.support.rig import ANSWER, again
 from unbroken.cli import main
+from unbroken.commands.run import settings_for
+from unbroken.config import parse
 from unbroken.faults.provider import Act, Fault, Provider
 from unbroken.faults.scripts import APIS
 from unbroken.faults.serving import serving
@@ -214,6 +216,14 @@ def test_a_long_wait_raises_the_agents_time_outs(monkeypatch, tmp_path, flags, t
     (file := tmp_path / "unbroken.yaml").write_text(text)
     tell = python("import os; print(os.environ.get('CLAUDE_STREAM_IDLE_TIMEOUT_MS'))")
     assert run("--config", str(file), *flags, *tell).stdout == f"{seen}\n"
+
+
+@pytest.mark.parametrize(
+    ("text", "wait", "hold_time"),
+    [(b"", 300, 540), (b"", 3600, 4140), (b"limits: {hold_time: 60}", 3600, 60)],
+)
+def test_a_long_wait_does_not_use_up_the_time_for_holding(text, wait, hold_time):
+    assert settings_for(parse(text), {}, wait).limits.hold_time == hold_time
 
 
 @pytest.mark.parametrize("journal", ["true", "false"])

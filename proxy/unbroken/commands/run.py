@@ -19,7 +19,7 @@ from unbroken.commands.options import (
     seal_option,
     wait_option,
 )
-from unbroken.config import Address, Config, ConfigError, Overrides
+from unbroken.config import Address, Config, ConfigError, Limits, Overrides, Route
 from unbroken.config.loader import adds_a_key
 from unbroken.config.model import ROOT
 from unbroken.launch.agents import point
@@ -74,11 +74,9 @@ async def _run(words: Sequence[str], config: Config, tally: Tally) -> int:
         detours = Detours(server.url, configured)
         launch = point(words, os.environ, detours)
         routes = detours.routes(pattern)
-        # The command knows no token, unless that is the key which it was given for the file's routes.
-        token = config.access_token if any(map(adds_a_key, routes.values())) else None
-        server.proxy.configure(replace(server.proxy.config, routes=routes, access_token=token))
         longest_wait = max(route.policy.retry.wait or 0.0 for route in routes.values())
         launch.environment |= outlasting(longest_wait, os.environ)
+        server.proxy.configure(settings_for(server.proxy.config, routes, longest_wait))
         server.proxy.services.observers.append(tally)
         try:
             status = await supervise(launch.command, launch.environment)
@@ -88,3 +86,13 @@ async def _run(words: Sequence[str], config: Config, tally: Tally) -> int:
             raise CannotStartError(f"{words[0]}: cannot be run: {error.strerror}") from None
     tally.journal_trouble = server.proxy.services.journal.trouble  # its warnings had nowhere to go
     return status
+
+
+def settings_for(config: Config, routes: dict[str, Route], longest_wait: float) -> Config:
+    # The command knows no token, unless that is the key which it was given for the file's routes.
+    token = config.access_token if any(map(adds_a_key, routes.values())) else None
+    limits = config.limits
+    if longest_wait > AGENT_WAIT and limits.hold_time == Limits().hold_time:
+        # The wait counts as holding, and would leave no time to hold the answer that follows it.
+        limits = replace(limits, hold_time=limits.hold_time + longest_wait)
+    return replace(config, routes=routes, access_token=token, limits=limits)
