@@ -111,3 +111,9 @@ async def test_a_messages_continuation_to_deepseek_stays_in_its_api(start, monke
     result = await rig.ask("anthropic")
     assert [received.target for received in rig.provider.received] == ["/v1/messages"] * 2
     assert result.says(ANSWER)
+
+
+@both
+async def test_an_upstream_that_starts_over_gives_the_text_once(start, api):
+    rig = await start(CUT, Act(replace(ANSWER, id="2")), upstreams=PREFILL)
+    assert (await rig.ask(api)).says(ANSWER)

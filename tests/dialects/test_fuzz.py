@@ -18,6 +18,7 @@ from unbroken.faults.scripts import APIS
 from unbroken.recovery.failures import Problem
 from unbroken.recovery.plan import Exposure
 from unbroken.recovery.policy import Seal
+from unbroken.recovery.roles import Continue
 
 ROUNDS = int(os.environ.get("FUZZ_ROUNDS", "300"))
 MARK = "unbrokenVia10123abcd"
@@ -82,7 +83,7 @@ def test_any_stream_ends_in_a_decision(api, generate):
             api, rng.choice([0, 32, 48, 52]), rng.choice(list(Seal)), continuable=True, stored=True
         )
         for _ in range(3):
-            prefill = stream.prefill(rng.random() < 0.5) if stream.exposure is Exposure.TEXT else None
+            prefill = stream.prefill(rng.choice(list(Continue))) if stream.exposure is Exposure.TEXT else None
             attempt(stream, chunked(generate(api, rng), rng), mark=rng.choice(["", MARK]), prefill=prefill)
             assert stream.failure or stream.reader.complete, seed
             assert stream.keepalive()

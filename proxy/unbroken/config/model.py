@@ -7,6 +7,7 @@ from yarl import URL
 
 from unbroken.dialects.markers import VIA
 from unbroken.recovery.policy import Policy, Timeouts
+from unbroken.recovery.roles import Continue
 
 MIB = 1 << 20
 DAY = 86400.0
@@ -64,7 +65,7 @@ class Upstream(msgspec.Struct, frozen=True):
     headers: tuple[tuple[str, Secret], ...] = ()
     timeouts: Timeouts = Timeouts()
     forward_credentials: bool = False
-    continues: bool = False
+    continues: Continue = Continue.NO
     ca_file: str | None = None
     sigv4: str | None = None
     """The AWS region to sign for."""

@@ -13,6 +13,7 @@ from unbroken.config import values
 from unbroken.config.model import Route, Secret, Upstream
 from unbroken.config.nodes import Node
 from unbroken.recovery.policy import BreakerPolicy, Policy
+from unbroken.recovery.roles import Continue
 
 RETRY: dict[str, Callable[[str], Any]] = {
     "attempts": values.count(1),
@@ -125,9 +126,8 @@ class RouteReader:
         if settings["api_key"] and settings.get("sigv4"):
             keys["sigv4"].fail("cannot stand beside api_key; remove one of the two")
         if child := keys.get("continue"):
-            settings["continues"] = child.read(
-                values.one_of({"prefill": True, **dict.fromkeys(values.OFF, False)})
-            )
+            ways = {way.value: way for way in Continue if way} | dict.fromkeys(values.OFF, Continue.NO)
+            settings["continues"] = child.read(values.one_of(ways))
         if child := keys.get("timeouts"):
             settings["timeouts"] = replace(policy.timeouts, **child.values(TIMEOUTS))
         if child := keys.get("headers"):

@@ -54,8 +54,9 @@ class StreamSpec(msgspec.Struct, frozen=True):
     def build(self) -> Stream:
         dialect = DIALECTS[self.dialect]
         new_reader = partial(dialect.reader, self.facts)
-        envelope = dialect.envelope(self.facts)
-        return Stream(new_reader, envelope, self.hold, self.seal, self.max_event, self.rung)
+        envelope, prompt_only = dialect.envelope(self.facts), self.facts.prompt_only
+        envelope.text = [] if self.facts.continuable else None
+        return Stream(new_reader, envelope, self.hold, self.seal, self.max_event, self.rung, prompt_only)
 
 
 def find_endpoint(path: str, query: str = "", body: bytes = b"") -> Endpoint | None:

@@ -37,6 +37,8 @@ class Facts(msgspec.Struct, frozen=True, omit_defaults=True):
     """An id of something that one provider stores, which pins the request to that provider."""
     continuable: bool = False
     offers_tools: bool = False
+    prompt_only: bool = False
+    """It is `continuable`, but not by a prefill."""
 
 
 class Dialect(ABC):
@@ -49,6 +51,7 @@ class Dialect(ABC):
     creating_paths: tuple[str, ...] = ()
     """Paths that create something lasting: never re-issued, but fragments are still removed there."""
     error_names: ErrorNames = ()
+    takes_prefill = False
 
     def claims(self, path: str, query: str, body: bytes) -> bool:
         """Whether a request to one of `paths` is in this dialect, and not in another that shares them."""
@@ -209,10 +212,3 @@ def text_of(value: Any) -> str:
 
 def count_of(value: Any) -> int:
     return value if isinstance(value, int) and value > 1 else 1
-
-
-def spend_tokens(request: Document, key: str, tokens: int) -> None:
-    """Keep a continued answer within the limit that the client set for the whole."""
-    limit = request.get(key)
-    if isinstance(limit, int) and limit > 0:
-        request.set(key, max(limit - tokens, 1))

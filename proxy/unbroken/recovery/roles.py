@@ -1,7 +1,8 @@
 """The two roles that a dialect plays for the core: reading a provider, and writing to a client."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from enum import StrEnum
 from typing import ClassVar
 
 import msgspec
@@ -39,9 +40,13 @@ class Reader(ABC):
         """A short cut after a text delta: whether `data` is exactly one more, and nothing else."""
         return False
 
-    def lead_in(self, event: Event) -> str | None:
-        """The words in an event labelled TEXT, or None if it cannot be part of a sentence before a call."""
+    def words(self, event: Event) -> str | None:
+        """What an event labelled TEXT adds to the text, or None if that is no plain text."""
         return None
+
+    def lead_in(self, event: Event) -> str | None:
+        """Its `words`, if they can be part of a sentence before a call."""
+        return self.words(event)
 
     @abstractmethod
     def last_event(self, terminate: bool) -> Event | None:
@@ -51,14 +56,27 @@ class Reader(ABC):
     def tool_unfinished(self) -> bool: ...
 
 
+class Continue(StrEnum):
+    """How an upstream can be asked for the rest of a cut text."""
+
+    NO = ""
+    PREFILL = "prefill"
+    """The text is sent as the start of the assistant's message."""
+    PROMPT = "prompt"
+    """It is sent as a finished message, and a further user message asks for the rest."""
+
+
 class Prefill(msgspec.Struct, frozen=True):
-    """The delivered text that an upstream is asked to continue."""
+    """The delivered text that an upstream is asked to continue. Captures store it."""
 
     text: str
     tokens: int
     """A lower bound on the tokens spent so far."""
     echoed: bool = False
-    """Whether the upstream repeats the text before it continues."""
+    """Only in captures with no `how`: whether the upstream was expected to repeat the text."""
+    how: Continue = Continue.NO
+    echo: str = ""
+    """The last words, which a prompt asks for again."""
 
 
 class Envelope(ABC):
@@ -70,6 +88,9 @@ class Envelope(ABC):
     """The id that the client knows the response by, and the id that the provider stored it under."""
     stored_ids: tuple[str, ...] = ()
     """What the provider stored and the client can refer to later."""
+    text: list[str] | None = None
+    """The pieces of text that the client has, for as long as a continuation would make a valid message."""
+    _trim: Callable[[str], str] | None = None
 
     @abstractmethod
     def send(self, event: Event) -> bytes:
@@ -95,9 +116,17 @@ class Envelope(ABC):
     def error(self, problem: Problem) -> bytes: ...
 
     def delivered_text(self) -> str | None:
-        """The text so far, if a continuation of it would make a valid message."""
-        return None
+        text = "".join(self.text or ())
+        return text if text.strip() else None
 
-    def resume(self, prefill: Prefill) -> bytes:
-        """Splice the events that follow into the text that `delivered_text` returned."""
-        raise NotImplementedError
+    def join(self, trim: Callable[[str], str]) -> bytes:
+        """Make the events that follow go on with `text`, and drop their thinking."""
+        self._trim = trim
+        return b""
+
+    def _fresh(self, words: str) -> str:
+        """Note a piece of text that is about to leave, and return it without what the client has."""
+        words = self._trim(words) if self._trim else words
+        if self.text is not None:
+            self.text.append(words)
+        return words

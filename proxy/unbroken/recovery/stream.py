@@ -21,9 +21,10 @@ from unbroken.recovery.events import (
 )
 from unbroken.recovery.failures import Cause, Failure, Phase, Problem, Verdict
 from unbroken.recovery.gate import Gate
+from unbroken.recovery.joiner import SHORTEST_ECHO, Joiner, RefusedError, UncheckedJoiner, prefill_for
 from unbroken.recovery.plan import Exposure
 from unbroken.recovery.policy import Seal
-from unbroken.recovery.roles import BrokenStreamError, Envelope, Prefill, Reader
+from unbroken.recovery.roles import BrokenStreamError, Continue, Envelope, Prefill, Reader
 from unbroken.recovery.rungs import Rung
 
 _DELTAS = (THINKING | DELTA, TEXT | DELTA)
@@ -50,7 +51,9 @@ class Stream:
         seal: Seal,
         max_event: int,
         rung: Rung | None,
+        prompt_only: bool = False,
     ) -> None:
+        self._prompt_only = prompt_only
         self._hold = hold
         self._rung = rung
         self._retracts = bool(rung and rung.retracts)
@@ -59,21 +62,22 @@ class Stream:
         self._max_event = max_event
         self._delivered = 0  # every label that has reached the client since the last seal
         self._deltas = 0
-        self._prefill: Prefill | None = None
+        self._text_ended = self._splice_due = False
         self.gate = Gate(hold)
         self.envelope = envelope
-        self.sealed = self.retracted = 0
+        self.sealed = self.retracted = self.seen = 0
         self.begin()
 
     def begin(self, mark: str = "", prefill: Prefill | None = None) -> None:
-        """Start an attempt. A fallback's `mark` goes on the thinking that it signs."""
+        """Start an attempt. `mark` is the prefix for a fallback's signatures."""
         self.gate.drop()
         if self._retractable:
             self.gate = Gate(self._hold)
         self._lead_in = self._rung.new_lead_in() if self._rung else None
         self.reader = self._new_reader(mark)
         self._tool_unfinished = self.reader.tool_unfinished
-        self._prefill = prefill
+        self._text_ended = self._past_the_text
+        self._joiner = prefill and self._new_joiner(prefill)
         self._splice_due = bool(self._delivered & ~KEEPALIVE)
         self._refusal: list[Event] = []
         self._last_output = self._flowing = 0
@@ -181,13 +185,32 @@ class Stream:
         if self._retractable:
             return Exposure.RETRACTABLE
         if self.gate.committed:
-            text_only = self._delivered & ANSWER == TEXT
-            return Exposure.TEXT if text_only and self.envelope.delivered_text() else Exposure.COMMITTED
+            how = Continue.PROMPT if self._prompt_only else Continue.PREFILL
+            return Exposure.TEXT if self._can_continue(how) else Exposure.COMMITTED
         return Exposure.THINKING if self._delivered & THINKING else Exposure.NOTHING
 
-    def prefill(self, echoed: bool) -> Prefill:
-        # Some providers reject a prefill that ends in white space, and all tokenise it badly.
-        return Prefill((self.envelope.delivered_text() or "").rstrip(), self._deltas, echoed)
+    def prefill(self, how: Continue) -> Prefill:
+        """What to ask an upstream that continues in the way `how`, when the exposure is TEXT."""
+        return prefill_for(self.envelope.delivered_text() or "", self._deltas, how)
+
+    def _can_continue(self, how: Continue) -> bool:
+        text = self.envelope.delivered_text() if self._delivered & ANSWER == TEXT else None
+        if text is None or how is Continue.PREFILL:
+            return bool(text) and not self._prompt_only
+        # Asked for more of a finished text, a model invents some, in place of the call that was due.
+        return not self._past_the_text and len(text.strip()) >= SHORTEST_ECHO
+
+    def _new_joiner(self, prefill: Prefill) -> Joiner:
+        text = self.envelope.delivered_text() or ""
+        if not prefill.how:
+            return UncheckedJoiner(text, prefill)
+        return Joiner(text, prefill, self._can_continue(prefill.how), self._text_ended)
+
+    @property
+    def _past_the_text(self) -> bool:
+        """Whether the attempts that wrote the delivered text came to its end."""
+        wrote_it = not self._splice_due and self._delivered & TEXT
+        return self._text_ended or bool(wrote_it and self.seen & (CLOSING | TOOL))
 
     @property
     def _retractable(self) -> bool:
@@ -208,7 +231,18 @@ class Stream:
                 self._last_output = labels
             if labels & (OUTPUT | TERMINAL):
                 self.advances += 1
+        if self._joiner:
+            return self._take_continuation(event, self._joiner)
         return self.gate.admit(event, self._tool_unfinished, self._rung_holds(event, now))
+
+    def _take_continuation(self, event: Event, joiner: Joiner) -> Sequence[Event]:
+        try:
+            passed = joiner.admit(event, self.reader.words(event) if event.labels & TEXT else None)
+        except RefusedError as refused:
+            self.reader.complete = False  # however properly it ended, it is not the client's answer
+            self._stop(Failure(Cause.MALFORMED, Verdict.PERMANENT, code=refused.why.value))
+            return ()
+        return [leaving for each in passed for leaving in self.gate.admit(each, self._tool_unfinished)]
 
     def _rung_holds(self, event: Event, now: float) -> bool:
         labels = event.labels
@@ -251,8 +285,11 @@ class Stream:
     def _splice(self) -> bytes:
         """Sealing waits until the retry has something to release: a seal before an error hurts clients."""
         self._splice_due = False
-        if self._prefill is not None:
-            return self.envelope.resume(self._prefill)
+        if self._joiner:
+            return self.envelope.join(self._joiner.trim)
+        if self.envelope.text:
+            self.envelope.text.clear()  # the client is about to discard it
+        self._text_ended = False
         fragment, retracting = self._delivered & THINKING, self._retractable
         self._delivered, self._deltas = PREAMBLE, 0
         if retracting:

@@ -17,6 +17,7 @@ from unbroken.dialects.jsontext import Document, nested_deeper_than
 from unbroken.recovery import codings
 from unbroken.recovery.memory import Share
 from unbroken.recovery.policy import Policy
+from unbroken.recovery.roles import Continue
 from unbroken.server import clients
 from unbroken.server.aliases import Aliases
 from unbroken.server.rejection import RejectedError
@@ -136,7 +137,9 @@ def _inspect(call: Call, path: str, body: bytes, limits: Limits) -> None:
         return
     dialect = endpoint.dialect
     facts = dialect.inspect(document, path)
-    continuable = any(u.continues for u in call.route.upstreams) and dialect.can_continue(document)
+    ways = {upstream.continues for upstream in call.route.upstreams}
+    by_prefill = dialect.takes_prefill and Continue.PREFILL in ways
+    continuable = (by_prefill or Continue.PROMPT in ways) and dialect.can_continue(document)
     call.dialect, call.document = dialect, document
     call.has_markers = dialect.may_hold_markers(path, body)
     call.facts = replace(
@@ -145,6 +148,7 @@ def _inspect(call: Call, path: str, body: bytes, limits: Limits) -> None:
         side_effects=facts.side_effects or not endpoint.repeatable,
         streaming=facts.streaming and endpoint.repeatable,  # Mistral's /conversations streams in its own way
         continuable=continuable,
+        prompt_only=continuable and not by_prefill,
     )
     if call.facts.side_effects:
         call.pinned_to = 0  # containers, conversations and prompts live at one provider

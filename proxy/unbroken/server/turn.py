@@ -6,7 +6,6 @@ import random
 from functools import cached_property, partial
 
 from unbroken.config import Limits
-from unbroken.dialects.chat import PREFILL_STYLES, PrefillStyle
 from unbroken.recovery.failures import Cause, Failure, Phase, Reason, Verdict
 from unbroken.recovery.memory import Share
 from unbroken.recovery.plan import CLOCK_STEP, Exposure, Link, Plan
@@ -50,7 +49,9 @@ class Turn:
         self._scope: asyncio.Timeout | None = None
         self._fresh = call.facts.side_effects  # a pooled connection's failure would not prove anything
         upstreams = call.route.upstreams
-        links = [Link(u.continues, usable=call.pinned_to in (None, i)) for i, u in enumerate(upstreams)]
+        links = [
+            Link(call.continues_at(i), usable=call.pinned_to in (None, i)) for i in range(len(upstreams))
+        ]
         self._plan = Plan(call.policy, links, call.facts.side_effects, random.random)
         self._relay = None
         if call.dialect and call.facts.streaming:
@@ -151,8 +152,7 @@ class Turn:
         upstream, now = self._call.route.upstreams[index], self._clock()
         prefill = None
         if self._relay and self._exposure() is Exposure.TEXT:
-            style = PREFILL_STYLES.get(upstream.url.host or "")
-            prefill = self._relay.stream.prefill(echoed=style is PrefillStyle.MISTRAL)
+            prefill = self._relay.stream.prefill(upstream.continues)
         attempt = Attempt(upstream.name, round(now - self._started, 3), probe=self._plan.probing)
         attempt.continuation = prefill is not None
         self.record.attempts.append(attempt)

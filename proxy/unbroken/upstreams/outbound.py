@@ -12,7 +12,7 @@ from unbroken.dialects.base import Dialect, Facts
 from unbroken.dialects.jsontext import Document
 from unbroken.recovery.codings import CODINGS
 from unbroken.recovery.policy import Policy
-from unbroken.recovery.roles import Prefill
+from unbroken.recovery.roles import Continue, Prefill
 from unbroken.recovery.rungs import Rung
 from unbroken.upstreams.headers import KEY_HEADERS, KEY_PARAMETERS, Headers, sendable, split_query
 
@@ -36,6 +36,11 @@ class Call(msgspec.Struct, kw_only=True):
     has_markers: bool = False
     pinned_to: int | None = None
     """The only upstream that can answer it."""
+
+    def continues_at(self, index: int) -> bool:
+        """Whether an upstream declares a way to continue text that this request's API has."""
+        how = self.route.upstreams[index].continues
+        return how is Continue.PROMPT or (how is Continue.PREFILL and not self.facts.prompt_only)
 
 
 class Outbound(msgspec.Struct):

@@ -2,13 +2,14 @@
 
 from unbroken.dialects.anthropic.envelope import MessageEnvelope, error_body
 from unbroken.dialects.anthropic.reader import MessageReader
-from unbroken.dialects.base import VERTEX, Dialect, Facts, spend_tokens, text_of
+from unbroken.dialects.base import VERTEX, Dialect, Facts, text_of
+from unbroken.dialects.continuing import append_turns, spend_tokens
 from unbroken.dialects.jsontext import Document, Json, dig, objects
 from unbroken.dialects.markers import scrub_turns, signature_for
 from unbroken.dialects.wires.base import Wire
 from unbroken.dialects.wires.sse import NamedSse
 from unbroken.recovery.failures import Problem, Verdict
-from unbroken.recovery.roles import Envelope, Prefill, Reader
+from unbroken.recovery.roles import Continue, Envelope, Prefill, Reader
 from unbroken.recovery.verdicts import ErrorNames
 
 _SIGNED_FIELD = {"thinking": "signature", "redacted_thinking": "data"}
@@ -20,6 +21,7 @@ class Anthropic(Dialect):
     paths: tuple[str, ...] = ("(?:^|/v1)/messages(?:/count_tokens)?", "/publishers/anthropic" + VERTEX)
     creating_paths: tuple[str, ...] = ("/messages/batches",)
     error_names: ErrorNames = ((Verdict.QUOTA, ".*_spend_limit_reached"), (429, "ramp_limit_exceeded"))
+    takes_prefill = True
 
     def key_header(self, path: str) -> str:
         return "Authorization" if "awPredict" in path else "x-api-key"
@@ -43,7 +45,7 @@ class Anthropic(Dialect):
         return MessageReader(self.wire, prefix)
 
     def envelope(self, facts: Facts) -> Envelope:
-        return MessageEnvelope(self.wire, facts.continuable, self.error_body)
+        return MessageEnvelope(self.wire, self.error_body)
 
     def error_body(self, problem: Problem) -> Json:
         return error_body(problem)
@@ -64,9 +66,10 @@ class Anthropic(Dialect):
         return not (structured or forced) and request.last_role("messages") == "user"
 
     def ask_for_rest(self, request: Document, prefill: Prefill, host: str, path: str) -> str:
-        request.append("messages", {"role": "assistant", "content": prefill.text})
-        request.remove("thinking")  # the API refuses it beside a prefill
-        spend_tokens(request, "max_tokens", prefill.tokens)
+        append_turns(request, "messages", prefill)
+        if prefill.how is Continue.PREFILL:
+            request.remove("thinking")  # the API refuses it beside a prefill
+        spend_tokens(request, "max_tokens", prefill, above=dig(request.get("thinking"), "budget_tokens"))
         return path
 
 

@@ -3,12 +3,11 @@ from collections.abc import Callable
 from unbroken.dialects.anthropic.reader import Body, Message, block_label, signature_delta
 from unbroken.dialects.jsontext import Json, dig
 from unbroken.dialects.markers import SEALED
-from unbroken.dialects.seam import Seam
 from unbroken.dialects.wires.base import Wire
 from unbroken.recovery.events import DELTA, METADATA, TEXT, THINKING, Event
 from unbroken.recovery.failures import Problem
 from unbroken.recovery.policy import Seal
-from unbroken.recovery.roles import Envelope, Prefill
+from unbroken.recovery.roles import Envelope
 
 _ERROR_TYPES = {
     401: "authentication_error",
@@ -32,14 +31,12 @@ def error_body(problem: Problem) -> Json:
 
 
 class MessageEnvelope(Envelope):
-    def __init__(self, wire: Wire, continuable: bool, error_body: Callable[[Problem], Json]) -> None:
+    def __init__(self, wire: Wire, error_body: Callable[[Problem], Json]) -> None:
         self._wire = wire
         self._error_body = error_body
-        self._text: list[str] | None = [] if continuable else None
         self._open: dict[int, int] = {}  # the client's open blocks; THINKING until one is signed
         self._next_index = 0
         self._indexes: dict[int, int] | None = None  # while splicing: the attempt's index -> the client's
-        self._seam: Seam | None = None
         self._unopened_text: set[int] = set()
         self._ids: list[object] = []
         self._reopening = False
@@ -50,12 +47,12 @@ class MessageEnvelope(Envelope):
             return event.raw
         if self._indexes is not None:
             return self._splice(event, body, self._indexes)
-        if event.labels != TEXT | DELTA or self._text is not None:
+        if event.labels != TEXT | DELTA or self.text is not None:
             self._note(body, body.index)
         return event.raw
 
     def ignores_text(self) -> bool:
-        return self._text is None and self._indexes is None
+        return self.text is None and self._indexes is None
 
     def seal(self, mode: Seal) -> bytes:
         out = b"" if mode is Seal.OPEN else self._close(*self._open)
@@ -86,12 +83,8 @@ class MessageEnvelope(Envelope):
     def error(self, problem: Problem) -> bytes:
         return self._wire.encode_error(self._error_body(problem), problem.status)
 
-    def delivered_text(self) -> str | None:
-        text = "".join(self._text or ())
-        return text if text.strip() else None
-
-    def resume(self, prefill: Prefill) -> bytes:
-        self._seam = Seam(self.delivered_text() or "", prefill)
+    def join(self, trim: Callable[[str], str]) -> bytes:
+        super().join(trim)
         self._indexes = {}
         self._unopened_text.clear()
         return self._close(*(index for index, label in self._open.items() if label != TEXT))
@@ -110,9 +103,9 @@ class MessageEnvelope(Envelope):
         if index in self._open and (piece.signature or piece.type == "signature_delta"):
             self._open[index] = METADATA
         if body.type == "message_delta" or piece.type == "citations_delta":
-            self._text = None
-        elif piece.text and self._text is not None:
-            self._text.append(piece.text)
+            self.text = None
+        elif piece.text and self.text is not None:
+            self.text.append(piece.text)
 
     def _close(self, *indexes: int) -> bytes:
         events = []
@@ -127,14 +120,14 @@ class MessageEnvelope(Envelope):
             return self._reopen(event) if self._reopening else b""
         if not body.type.startswith("content_block_"):
             self._note(body, 0)
-            ends_text = self._seam and body.type in ("message_delta", "message_stop")
+            ends_text = self._trim and body.type in ("message_delta", "message_stop")
             return (self._close(*self._open) if ends_text else b"") + event.raw
 
         out = b""
-        if self._seam and (continued := self._continue(body, self._seam, indexes)) is not None:
+        if self._trim and (continued := self._continue(body, indexes)) is not None:
             return continued
         if body.content_block:
-            out = self._close(*self._open) if self._seam else b""
+            out = self._close(*self._open) if self._trim else b""
             indexes[body.index] = self._next_index
         if body.index not in indexes:
             return b""
@@ -152,7 +145,7 @@ class MessageEnvelope(Envelope):
         self._ids.append(dig(message, "id"))
         return self._wire.encode(payload)
 
-    def _continue(self, body: Body, seam: Seam, indexes: dict[int, int]) -> bytes | None:
+    def _continue(self, body: Body, indexes: dict[int, int]) -> bytes | None:
         """Pour the continuation's first text into the client's open block. None: splice as usual."""
         if body.content_block:
             label = block_label(body.content_block)
@@ -163,7 +156,7 @@ class MessageEnvelope(Envelope):
         if body.index not in self._unopened_text:
             return None
         piece = body.delta or body.content_block
-        text = seam.trim(piece.text) if piece and piece.text else ""
+        text = self._fresh(piece.text) if piece and piece.text else ""
         if not text:
             return b""
 
@@ -174,8 +167,6 @@ class MessageEnvelope(Envelope):
             start = {"type": "content_block_start", "index": self._next_index, "content_block": block}
             out = self._wire.encode(start)
             self._next_index += 1
-        if self._text is not None:
-            self._text.append(text)
         delta = {"type": "text_delta", "text": text}
         return out + self._wire.encode(
             {"type": "content_block_delta", "index": max(self._open), "delta": delta}

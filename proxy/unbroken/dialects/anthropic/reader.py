@@ -82,7 +82,7 @@ class MessageReader(JsonReader[Body]):
         self._open: dict[int, int] = {}
         self._unsigned: set[int] = set()
 
-    def lead_in(self, event: Event) -> str | None:
+    def words(self, event: Event) -> str | None:
         piece: Piece | None = event.body.delta or event.body.content_block
         return piece.text if piece else None
 

@@ -2,13 +2,14 @@
 
 from enum import Enum, auto
 
-from unbroken.dialects.base import AZURE, VERTEX, Dialect, Facts, count_of, spend_tokens, text_of
+from unbroken.dialects.base import AZURE, VERTEX, Dialect, Facts, count_of, text_of
 from unbroken.dialects.chat.envelope import ChatEnvelope, error_body
 from unbroken.dialects.chat.history import scrub
 from unbroken.dialects.chat.reader import ChatReader, prefix_choices
+from unbroken.dialects.continuing import append_turns, spend_tokens
 from unbroken.dialects.jsontext import Document, Json, dig
 from unbroken.dialects.wires.sse import Sse
-from unbroken.recovery.roles import Envelope, Prefill, Reader
+from unbroken.recovery.roles import Continue, Envelope, Prefill, Reader
 
 # These constrain the answer from its first token, so a continuation would start the structure again.
 _STRUCTURED = ("grammar", "json_schema", "structured_outputs", "guided_json", "guided_regex", "guided_choice")
@@ -31,6 +32,7 @@ class Chat(Dialect):
     wire = Sse()
     paths = (AZURE + "/chat/completions", "/publishers/mistralai" + VERTEX)
     error_names = ((500, "network_error abort"), (503, "insufficient_system_resource"))
+    takes_prefill = True
 
     def inspect(self, request: Document, path: str) -> Facts:
         return Facts(
@@ -46,7 +48,7 @@ class Chat(Dialect):
         return ChatReader(self.wire, prefix, facts.choices)
 
     def envelope(self, facts: Facts) -> Envelope:
-        return ChatEnvelope(self.wire, facts.continuable)
+        return ChatEnvelope(self.wire)
 
     def scrub(self, request: Document, prefix: str) -> None:
         request.rewrite("messages", lambda messages: scrub(messages, prefix))
@@ -65,14 +67,16 @@ class Chat(Dialect):
         )
 
     def ask_for_rest(self, request: Document, prefill: Prefill, host: str, path: str) -> str:
+        for key in ("max_tokens", "max_completion_tokens"):
+            spend_tokens(request, key, prefill)
         style = PREFILL_STYLES.get(host, PrefillStyle.PLAIN)
-        message: Json = {"role": "assistant", "content": prefill.text}
-        if style is PrefillStyle.PLAIN:
+        if prefill.how is Continue.PROMPT:
+            append_turns(request, "messages", prefill)
+        elif style is PrefillStyle.PLAIN:
+            append_turns(request, "messages", prefill)
             request.set("continue_final_message", True)
             request.set("add_generation_prompt", False)
         else:
-            message["prefix"] = True
-        request.append("messages", message)
-        for key in ("max_tokens", "max_completion_tokens"):
-            spend_tokens(request, key, prefill.tokens)
-        return "/beta/chat/completions" if style is PrefillStyle.DEEPSEEK else path
+            request.append("messages", {"role": "assistant", "content": prefill.text, "prefix": True})
+            return "/beta/chat/completions" if style is PrefillStyle.DEEPSEEK else path
+        return path

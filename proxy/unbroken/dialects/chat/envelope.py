@@ -1,14 +1,15 @@
+from collections.abc import Callable
+
 from unbroken.dialects.chat.reader import Body, Delta, text_in
 from unbroken.dialects.jsontext import Json, objects, without
 from unbroken.dialects.markers import SEALED_TEXT
-from unbroken.dialects.seam import Seam
 from unbroken.dialects.wires.base import Wire
 from unbroken.recovery.events import CLOSING, DELTA, TEXT, THINKING, Event
 from unbroken.recovery.failures import Problem
 from unbroken.recovery.policy import Seal
-from unbroken.recovery.roles import Envelope, Prefill
+from unbroken.recovery.roles import Envelope
 
-_REASONING = ("reasoning_content", "reasoning", "reasoning_details")
+_REASONING = ("reasoning_content", "reasoning", "reasoning_details", "thinking_blocks")
 _NO_HEAD = {"id": "", "object": "chat.completion.chunk", "created": 0, "model": ""}
 
 
@@ -18,28 +19,26 @@ def error_body(problem: Problem) -> Json:
 
 
 class ChatEnvelope(Envelope):
-    def __init__(self, wire: Wire, continuable: bool) -> None:
+    def __init__(self, wire: Wire) -> None:
         self._wire = wire
-        self._text: list[str] | None = [] if continuable else None
         self._first = b""  # the first chunk with a choice, which has the id
         self._head: Json | None = None
         self._with_role: set[int] = set()
         self._seals: dict[int, Json] = {}  # for each choice, the delta that would seal its thinking
         self._details_seen = self._details_shift = 0
         self._splicing = False
-        self._seam: Seam | None = None
 
     def send(self, event: Event) -> bytes:
         body: Body | None = event.body
         if body is None:
             return event.raw
         raw = self._splice(event.raw) if self._splicing else event.raw
-        if event.labels != TEXT | DELTA or self._text is not None or not self._first:
+        if event.labels != TEXT | DELTA or self.text is not None or not self._first:
             self._note(event, body)
         return raw
 
     def ignores_text(self) -> bool:
-        return self._text is None and not self._splicing
+        return self.text is None and not self._splicing
 
     def seal(self, mode: Seal) -> bytes:
         seals, self._seals = self._seals, {}
@@ -60,14 +59,9 @@ class ChatEnvelope(Envelope):
     def error(self, problem: Problem) -> bytes:
         return self._wire.encode(error_body(problem))
 
-    def delivered_text(self) -> str | None:
-        text = "".join(self._text or ())
-        return text if text.strip() else None
-
-    def resume(self, prefill: Prefill) -> bytes:
-        self._seam = Seam(self.delivered_text() or "", prefill)
+    def join(self, trim: Callable[[str], str]) -> bytes:
         self._splicing = True
-        return b""
+        return super().join(trim)
 
     def _note(self, event: Event, body: Body) -> None:
         if body.choices and not self._first:
@@ -81,9 +75,9 @@ class ChatEnvelope(Envelope):
             if event.labels & THINKING:
                 self._note_thinking(delta, self._seals.setdefault(choice.index or 0, {}))
             if event.labels & CLOSING or delta.refusal or delta.annotations or delta.audio or delta.images:
-                self._text = None
-            elif delta.content and self._text is not None and not self._seam:
-                self._text.append(text_in(delta.content))
+                self.text = None
+            elif delta.content and self.text is not None and not self._trim:
+                self.text.append(text_in(delta.content))
 
     def _note_thinking(self, delta: Delta, seal: Json) -> None:
         if delta.reasoning_content:
@@ -105,21 +99,19 @@ class ChatEnvelope(Envelope):
             chunk["id"] = self._own_head()["id"]
         for choice in objects(chunk.get("choices")):
             delta = choice.get("delta") or {}
-            if (choice.get("index") or 0) in self._with_role or self._seam:
+            if (choice.get("index") or 0) in self._with_role or self._trim:
                 delta.pop("role", None)  # SDK helpers would build "assistantassistant"
             for detail in objects(delta.get("reasoning_details")):
                 if isinstance(detail.get("index"), int):
                     detail["index"] += self._details_shift
-            if self._seam:
-                choice["delta"] = self._continued(delta, self._seam)
+            if self._trim:
+                choice["delta"] = self._continued(delta)
         return self._wire.encode(chunk)
 
-    def _continued(self, delta: Json, seam: Seam) -> Json:
+    def _continued(self, delta: Json) -> Json:
         rest = without(delta, "content", *_REASONING)
-        if text := seam.trim(text_in(delta.get("content") or "")):
+        if text := self._fresh(text_in(delta.get("content") or "")):
             rest["content"] = text
-            if self._text is not None:
-                self._text.append(text)
         return rest
 
     def _own_head(self) -> Json:

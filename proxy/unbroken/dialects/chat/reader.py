@@ -100,7 +100,7 @@ class ChatReader(JsonReader[Body]):
         self._answered = False
         self._room = _MOST_CHECKED
 
-    def lead_in(self, event: Event) -> str | None:
+    def words(self, event: Event) -> str | None:
         contents = (choice.delta.content for choice in event.body.choices if choice.delta)
         return "".join(text_in(content or "") for content in contents) or None
 

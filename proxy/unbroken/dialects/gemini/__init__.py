@@ -1,190 +1,26 @@
 """Gemini's generateContent, as server-sent events or as one JSON array."""
 
-from itertools import groupby
-from typing import Any
+import re
+from functools import partial
+from itertools import groupby, product
 
-import msgspec
-
-from unbroken.dialects.base import Dialect, Facts, JsonReader, count_of, text_of
+from unbroken.dialects.base import Dialect, Facts, count_of, text_of
+from unbroken.dialects.continuing import append_turns, spend_tokens
+from unbroken.dialects.gemini.envelope import GeminiEnvelope, error_body
+from unbroken.dialects.gemini.reader import GeminiReader
 from unbroken.dialects.jsontext import Document, Json, dig, objects, without
-from unbroken.dialects.markers import SEALED_TEXT, UNSIGNED_GEMINI_CALL, drop_fragments, signature_for
+from unbroken.dialects.markers import UNSIGNED_GEMINI_CALL, drop_fragments, signature_for
 from unbroken.dialects.wires.array import JsonArray
 from unbroken.dialects.wires.base import Wire
 from unbroken.dialects.wires.sse import Sse
-from unbroken.recovery.events import (
-    CLOSING,
-    DELTA,
-    ERROR,
-    METADATA,
-    PREAMBLE,
-    PROVIDER_TOOL,
-    TERMINAL,
-    TEXT,
-    THINKING,
-    TOOL,
-    UNKNOWN,
-    Event,
-    Usage,
-)
-from unbroken.recovery.failures import Problem, Verdict
-from unbroken.recovery.policy import Seal
-from unbroken.recovery.roles import Envelope, Reader
-
-_PART_FIELDS = {
-    "thoughtSignature": METADATA,
-    "functionCall": TOOL,
-    **dict.fromkeys(("executableCode", "codeExecutionResult", "toolCall", "toolResponse"), PROVIDER_TOOL),
-}
-_UNFINISHED = (None, "", "FINISH_REASON_UNSPECIFIED")
-_STATUSES = {401: "UNAUTHENTICATED", 403: "PERMISSION_DENIED", 404: "NOT_FOUND", 429: "RESOURCE_EXHAUSTED"}
-
-
-class Content(msgspec.Struct, gc=False):
-    parts: list[Json] = []
-
-
-class Candidate(msgspec.Struct, gc=False, rename="camel"):
-    index: int = 0
-    content: Content | None = None
-    finish_reason: str | None = None
-    grounding_metadata: Any = None
-
-
-class Tokens(msgspec.Struct, gc=False, rename="camel"):
-    prompt_token_count: int | None = None
-    candidates_token_count: int = 0
-    thoughts_token_count: int = 0
-
-
-class Body(msgspec.Struct, gc=False, rename="camel"):
-    candidates: list[Candidate] = []
-    prompt_feedback: Json | None = None
-    usage_metadata: Tokens | None = None
-    response_id: str | None = None
-    error: Any = None
-
-
-class GeminiReader(JsonReader[Body]):
-    decoder = msgspec.json.Decoder(Body)
-    has_terminal_event = False
-
-    def __init__(self, wire: Wire, prefix: str, candidates: int) -> None:
-        super().__init__(wire, prefix)
-        self._expected = candidates
-        self._finished: set[int] = set()
-        self._call_prefixed = False
-
-    def lead_in(self, event: Event) -> str | None:
-        parts = (part for c in event.body.candidates if c.content for part in c.content.parts)
-        return "".join(text_of(part.get("text")) for part in parts if not part.get("thought")) or None
-
-    def label(self, body: Body) -> int:
-        if body.error:
-            return ERROR | TERMINAL
-        if (tokens := body.usage_metadata) and tokens.prompt_token_count is not None:
-            output = tokens.candidates_token_count + tokens.thoughts_token_count
-            self.usage = Usage(tokens.prompt_token_count, output)
-        if body.prompt_feedback and body.prompt_feedback.get("blockReason"):
-            self.complete = True
-            return CLOSING
-        labels = 0
-        for candidate in body.candidates:
-            parts = candidate.content.parts if candidate.content else []
-            for part in parts:
-                labels |= self._part(part)
-            if candidate.grounding_metadata:
-                labels |= PROVIDER_TOOL
-            awaits_execution = candidate.finish_reason == "STOP" and parts and "executableCode" in parts[-1]
-            if candidate.finish_reason not in _UNFINISHED and not awaits_execution:
-                self._finished.add(candidate.index)
-                labels |= CLOSING
-            else:
-                self._finished.discard(candidate.index)
-            self.complete = len(self._finished) >= self._expected
-        return labels or (CLOSING if self.complete else PREAMBLE)
-
-    def _part(self, part: Json) -> int:
-        labels = 0
-        for field, value in part.items():
-            if field == "text":
-                labels |= (THINKING if part.get("thought") else TEXT) | DELTA if value else 0
-            elif field in ("inlineData", "fileData"):
-                labels |= TEXT  # even as a thought: it cannot be sealed
-            elif field != "thought" and value is not None:
-                labels |= _PART_FIELDS.get(field, UNKNOWN)
-        if labels & TOOL:
-            self._open_tools = {0} if dig(part, "functionCall", "willContinue") else set()
-        return labels
-
-    def prefix_signatures(self, payload: Json) -> list[Json]:
-        for candidate in objects(payload.get("candidates")):
-            for part in objects(dig(candidate, "content", "parts")):
-                # A turn's first call needs a signature even if its maker wrote none.
-                first_call = "functionCall" in part and not self._call_prefixed
-                self._call_prefixed |= first_call
-                if first_call or part.get("thoughtSignature"):
-                    part["thoughtSignature"] = self.prefix + text_of(part.get("thoughtSignature"))
-        return [payload]
-
-
-def _error_body(problem: Problem) -> Json:
-    otherwise = "UNAVAILABLE" if problem.status >= 500 else "INVALID_ARGUMENT"
-    status = _STATUSES.get(problem.status, otherwise)
-    return {"error": {"code": problem.status, "message": problem.message, "status": status}}
-
-
-class GeminiEnvelope(Envelope):
-    def __init__(self, wire: Wire) -> None:
-        self._wire = wire
-        self._in_array = isinstance(wire, JsonArray)
-        self._opened = self._splicing = False
-        self._keep_id = True
-        self._id: str | None = None
-        self._thinking: set[int] = set()
-
-    def send(self, event: Event) -> bytes:
-        body: Body | None = event.body
-        if body is None:
-            return event.raw
-        # A retry's refusal comes with no seal before it, and in an array of its own.
-        reopens = event.labels & ERROR and self._opened and event.raw.lstrip().startswith(b"[")
-        self._opened = True
-        self._id = self._id or body.response_id
-        if event.labels & THINKING:
-            self._thinking.update(candidate.index for candidate in body.candidates)
-        if self._splicing and self._keep_id:
-            return self._wire.encode(self._wire.payload(event.raw) | self._own_id())
-        if self._in_array and (self._splicing or reopens):
-            return self._wire.encode(self._wire.payload(event.raw))
-        return event.raw
-
-    def seal(self, mode: Seal) -> bytes:
-        content = {"role": "model", "parts": [{"text": SEALED_TEXT, "thought": True}]}
-        ending = {"finishReason": "OTHER"} if mode is Seal.MESSAGE else {}
-        candidates = [{"content": content, **ending, "index": index} for index in sorted(self._thinking)]
-        out = self._wire.encode({"candidates": candidates, **self._own_id()}) if candidates else b""
-        self._thinking.clear()
-        self._splicing = True
-        self._keep_id = mode is not Seal.MESSAGE
-        if not self._keep_id:
-            self._id = None
-        return out
-
-    def keepalive(self, held: Event | None) -> bytes:
-        return b"\n"  # google-genai raises on a comment
-
-    def error(self, problem: Problem) -> bytes:
-        event = self._wire.encode(_error_body(problem))
-        return b"[" + event[1:] if self._in_array and not self._opened else event
-
-    def _own_id(self) -> Json:
-        return {"responseId": self._id} if self._id else {}
+from unbroken.recovery.failures import Verdict
+from unbroken.recovery.roles import Envelope, Prefill, Reader
 
 
 class Gemini(Dialect):
     name = "gemini"
     wire: Wire = Sse()
-    error_body = staticmethod(_error_body)
+    error_body = staticmethod(error_body)
     paths = ("(?:/models/{model})?(?::|%3[aA])(?:streamGenerateContent|generateContent|countTokens)",)
     creating_paths = ("/cachedContents",)
     error_names = ((Verdict.QUOTA, ".*perday.*"), (429, "resource_exhausted"), (504, "deadline_exceeded"))
@@ -217,6 +53,25 @@ class Gemini(Dialect):
         GeminiReader(self.wire, prefix, 1).prefix_signatures(answer)  # it has the shape of a chunk
         return []
 
+    def can_continue(self, request: Document) -> bool:
+        config, tools = _setting(request, "generationConfig"), _setting(request, "toolConfig")
+        return (
+            count_of(config.get("candidatecount")) == 1
+            and config.get("responsemimetype") in (None, "text/plain")
+            and not any(map(config.get, ("responseschema", "responsejsonschema", "responseformat")))
+            and text_of(dig(tools, "functioncallingconfig", "mode")).upper() != "ANY"
+            and request.last_role("contents") != "model"
+            and bool(request.last("contents", 1))
+        )
+
+    def ask_for_rest(self, request: Document, prefill: Prefill, host: str, path: str) -> str:
+        # A lone question may leave out its role, but a conversation may not.
+        request.rewrite("contents", lambda contents: [{"role": "user", **content} for content in contents])
+        append_turns(request, "contents", prefill, _turn)
+        for config, limit in product(_spellings("generationConfig"), _spellings("maxOutputTokens")):
+            request.within(config, partial(spend_tokens, key=limit, prefill=prefill))
+        return path
+
 
 class GeminiArray(Gemini):
     name = "gemini-array"
@@ -224,6 +79,20 @@ class GeminiArray(Gemini):
 
     def claims(self, path: str, query: str, body: bytes) -> bool:
         return "streamGenerate" in path and "alt=sse" not in query
+
+
+def _spellings(name: str) -> tuple[str, str]:
+    return name, re.sub("[A-Z]", lambda capital: "_" + capital[0].lower(), name)
+
+
+def _setting(request: Document, name: str) -> Json:
+    """An object of the request, with its keys in one spelling: lower case, and no underscores."""
+    found = objects([request.get(spelling) for spelling in _spellings(name)])
+    return {key.replace("_", "").lower(): value for fields in found for key, value in fields.items()}
+
+
+def _turn(role: str, text: str) -> Json:
+    return {"role": "model" if role == "assistant" else role, "parts": [{"text": text}]}
 
 
 def _scrub(contents: list[Json], prefix: str) -> list[Json]:

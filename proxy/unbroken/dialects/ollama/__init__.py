@@ -5,7 +5,8 @@ from typing import Any
 import msgspec
 
 from unbroken.dialects.base import Dialect, Facts, JsonReader, text_of
-from unbroken.dialects.jsontext import Document, Json
+from unbroken.dialects.continuing import append_turns, spend_tokens
+from unbroken.dialects.jsontext import Document, Json, without
 from unbroken.dialects.markers import SEALED_TEXT, after_seal
 from unbroken.dialects.wires.base import Wire
 from unbroken.dialects.wires.ndjson import Ndjson
@@ -23,7 +24,7 @@ from unbroken.recovery.events import (
 )
 from unbroken.recovery.failures import Problem
 from unbroken.recovery.policy import Seal
-from unbroken.recovery.roles import Envelope, Reader
+from unbroken.recovery.roles import Envelope, Prefill, Reader
 
 
 class Message(msgspec.Struct, gc=False):
@@ -47,7 +48,7 @@ class Body(msgspec.Struct, gc=False):
 class OllamaReader(JsonReader[Body]):
     decoder = msgspec.json.Decoder(Body)
 
-    def lead_in(self, event: Event) -> str | None:
+    def words(self, event: Event) -> str | None:
         body: Body = event.body
         return (body.message.content if body.message else body.response) or None
 
@@ -80,6 +81,14 @@ class OllamaEnvelope(Envelope):
         self._thinking = False
 
     def send(self, event: Event) -> bytes:
+        message: Message | None = event.body and event.body.message
+        if message and (self.text is not None or self._trim):
+            text = self._fresh(message.content or "")
+            self.text = None if message.images else self.text
+            if self._trim:
+                line = self._wire.payload(event.raw)
+                line["message"] = without(line["message"], "thinking") | {"content": text}
+                return self._wire.encode(line)
         if event.labels & THINKING:
             self._thinking = True
             self._created_at = event.body.created_at or self._created_at
@@ -127,6 +136,14 @@ class Ollama(Dialect):
 
     def scrub(self, request: Document, prefix: str) -> None:
         request.rewrite("messages", _scrub)
+
+    def can_continue(self, request: Document) -> bool:
+        return not request.get("format") and request.last_role("messages") not in (None, "assistant")
+
+    def ask_for_rest(self, request: Document, prefill: Prefill, host: str, path: str) -> str:
+        append_turns(request, "messages", prefill)
+        request.within("options", lambda options: spend_tokens(options, "num_predict", prefill))
+        return path
 
 
 class OllamaGenerate(Ollama):

@@ -2,13 +2,14 @@
 
 from unbroken.dialects.base import AZURE, Dialect, Facts, text_of
 from unbroken.dialects.chat.envelope import error_body
+from unbroken.dialects.continuing import append_turns, spend_tokens
 from unbroken.dialects.jsontext import Document, Json, dig, objects, without
-from unbroken.dialects.markers import SEALED, TOMBSTONE, maker_of, signature_for
+from unbroken.dialects.markers import ORPHAN, SEALED, TOMBSTONE, maker_of, signature_for
 from unbroken.dialects.responses.envelope import ResponseEnvelope
 from unbroken.dialects.responses.reader import ResponseReader, prefix_items
 from unbroken.dialects.wires.sse import NamedSse
 from unbroken.recovery.failures import Verdict
-from unbroken.recovery.roles import Envelope, Reader
+from unbroken.recovery.roles import Envelope, Prefill, Reader
 
 
 class Responses(Dialect):
@@ -56,6 +57,26 @@ class Responses(Dialect):
         items = objects(answer.get("output"))
         prefix_items(items, prefix)
         return [stored_id for thing in (answer, *items) if (stored_id := text_of(thing.get("id")))]
+
+    def can_continue(self, request: Document) -> bool:
+        return (
+            request.get("store") is False  # a stored response would hold only the rest, and our prompt
+            and dig(request.get("text"), "format", "type") in (None, "text")
+            and request.get("tool_choice") in (None, "auto", "none")
+            and request.last_role("input") != "assistant"
+        )
+
+    def ask_for_rest(self, request: Document, prefill: Prefill, host: str, path: str) -> str:
+        if question := text_of(request.get("input")):
+            request.set("input", [_turn("user", question)])
+        append_turns(request, "input", prefill, _turn)
+        spend_tokens(request, "max_output_tokens", prefill, above=15)
+        return path
+
+
+def _turn(role: str, text: str) -> Json:
+    part = {"type": "output_text" if role == "assistant" else "input_text", "text": text}
+    return {"type": "message", "role": role, "content": [part]}
 
 
 def _acts_outside(tool: Json) -> bool:
@@ -120,5 +141,5 @@ def _own_reasoning(items: list[Json], prefix: str) -> list[Json]:
             continue
         orphaned &= item.get("role") in ("assistant", None) and item.get("type") != "item_reference"
         # An item that keeps its id must follow its reasoning.
-        kept.append(without(item, "id") if orphaned else item)
+        kept.append(without(item, "id") if orphaned or ORPHAN in text_of(item.get("id")) else item)
     return kept

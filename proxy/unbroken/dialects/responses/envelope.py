@@ -1,3 +1,4 @@
+from collections.abc import Callable
 from hashlib import sha256
 
 import msgspec
@@ -6,8 +7,9 @@ from unbroken.dialects.chat.envelope import error_body
 from unbroken.dialects.jsontext import Json
 from unbroken.dialects.markers import SEALED, TOMBSTONE
 from unbroken.dialects.responses.reader import Body
+from unbroken.dialects.responses.rest import Rest
 from unbroken.dialects.wires.base import Wire
-from unbroken.recovery.events import DELTA, PREAMBLE, THINKING, Event
+from unbroken.recovery.events import DELTA, PREAMBLE, TEXT, THINKING, Event
 from unbroken.recovery.failures import Problem
 from unbroken.recovery.policy import Seal
 from unbroken.recovery.roles import Envelope
@@ -42,11 +44,18 @@ class ResponseEnvelope(Envelope):
         self._open: dict[int | str | None, _Item] = {}
         self._next_index = 0
         self._shift: int | None = None  # of `output_index`, while splicing
+        self._message: Json = {}  # these two are kept only for a continuation
+        self._output: list[Json] = []
+        self._rest: Rest | None = None
 
     def send(self, event: Event) -> bytes:
         body: Body | None = event.body
         if body is None:
             return event.raw
+        if self._rest:
+            return self._continued(event, body, self._rest)
+        if self.text is not None:
+            self._note_for_continuation(event, body)
         if body.response or body.item:
             self._note_structure(body)
         elif event.labels & (THINKING | PREAMBLE) and (item := self._open.get(body.key)):
@@ -61,6 +70,7 @@ class ResponseEnvelope(Envelope):
         items, self._open = list(self._open.values()), {}
         events = [] if mode is Seal.OPEN else [event for item in items for event in self._closing(item)]
         self._shift = self._next_index
+        self._output.clear()
         if mode is not Seal.MESSAGE:
             return b"".join(map(self._numbered, events))
         output = [event["item"] for event in events if event["type"] == "response.output_item.done"]
@@ -69,6 +79,16 @@ class ResponseEnvelope(Envelope):
         self._response = self._sequence = self._shift = None
         self._next_index = 0
         return out
+
+    def join(self, trim: Callable[[str], str]) -> bytes:
+        super().join(trim)
+        # llama.cpp closes its reasoning only after the text.
+        unclosed = [self._open.pop(key) for key, item in list(self._open.items()) if item.type == "reasoning"]
+        events = [event for item in unclosed for event in self._closing(item)]
+        self._output += [event["item"] for event in events if "item" in event]
+        index = next((item.index for item in self._open.values()), None)
+        self._rest = Rest(self._message, index, self._output, self.delivered_text() or "", self._fresh)
+        return b"".join(map(self._numbered, events))
 
     def keepalive(self, held: Event | None) -> bytes:
         if self._response is None:
@@ -108,12 +128,31 @@ class ResponseEnvelope(Envelope):
             if self._stored and body.item.id and len(self.stored_ids) < 256:
                 self.stored_ids += (body.item.id,)
 
+    def _note_for_continuation(self, event: Event, body: Body) -> None:
+        if body.item and body.type == "response.output_item.done":
+            self._output.append(self._wire.payload(event.raw)["item"])
+        elif body.item and body.item.type == "message":
+            self._message = self._wire.payload(event.raw)["item"]
+        elif _is_plain_text(body) and self._message:
+            self._fresh(body.delta)
+        elif event.labels & TEXT:
+            self.text = None
+
+    def _continued(self, event: Event, body: Body, rest: Rest) -> bytes:
+        payload = None if body.type in _OPENING else rest.rewrite(body, self._wire.payload(event.raw))
+        if event.labels & TEXT and not _is_plain_text(body):
+            self.text = None
+        return self._in_own_response(body, payload) if payload else b""
+
     def _splice(self, event: Event, body: Body, shift: int) -> bytes:
         if body.type in _OPENING:
             return b""
         payload = self._wire.payload(event.raw)
         if body.output_index is not None:
             payload["output_index"] += shift
+        return self._in_own_response(body, payload)
+
+    def _in_own_response(self, body: Body, payload: Json) -> bytes:
         if body.response and self._response:
             payload["response"]["id"] = self._response["id"]
         return self._numbered(payload)
@@ -161,6 +200,12 @@ class ResponseEnvelope(Envelope):
         if self._sequence is not None:
             payload["sequence_number"] = self._sequence = self._sequence + 1
         return self._wire.encode(payload)
+
+
+def _is_plain_text(body: Body) -> bool:
+    return (
+        body.type == "response.output_text.delta" and isinstance(body.delta, str) and not body.content_index
+    )
 
 
 def _reasoning(item_id: str | None) -> Json:

@@ -115,9 +115,11 @@ class ResponseReader(JsonReader[Body]):
         self._open: dict[int | str | None, int] = {}
         self._final_answer = False
 
+    def words(self, event: Event) -> str | None:
+        return text_of(event.body.delta) if event.body.type == "response.output_text.delta" else None
+
     def lead_in(self, event: Event) -> str | None:
-        said = event.body.type == "response.output_text.delta" and not self._final_answer
-        return text_of(event.body.delta) if said else None
+        return None if self._final_answer else self.words(event)
 
     def label(self, body: Body) -> int:
         if label := EVENTS.get(body.type):

@@ -1,0 +1,98 @@
+from collections.abc import Callable
+
+from unbroken.dialects.base import text_of
+from unbroken.dialects.bedrock.reader import Block, Body, signature_delta
+from unbroken.dialects.jsontext import Json
+from unbroken.dialects.markers import SEALED
+from unbroken.dialects.wires.base import Wire
+from unbroken.dialects.wires.eventstream import KEEPALIVE_FRAME
+from unbroken.recovery.events import ANSWER, TEXT, Event
+from unbroken.recovery.failures import Problem
+from unbroken.recovery.policy import Seal
+from unbroken.recovery.roles import Envelope
+
+
+class BedrockEnvelope(Envelope):
+    """Passes events on as they are, which is all that a stream with no thinking of its own needs."""
+
+    def __init__(self, wire: Wire) -> None:
+        self._wire = wire
+
+    def send(self, event: Event) -> bytes:
+        return event.raw
+
+    def seal(self, mode: Seal) -> bytes:
+        return b""
+
+    def keepalive(self, held: Event | None) -> bytes:
+        return KEEPALIVE_FRAME
+
+    def error(self, problem: Problem) -> bytes:
+        return self._wire.encode_error({"message": problem.message}, problem.status)
+
+
+class ConverseEnvelope(BedrockEnvelope):
+    def __init__(self, wire: Wire) -> None:
+        super().__init__(wire)
+        self._open: dict[int, bool] = {}  # the client's open blocks, and whether each is thinking
+        self._next_index = 0
+        self._shift: int | None = None
+        self._places: dict[int, int] = {}  # in a continuation: the attempt's index -> the client's
+
+    def send(self, event: Event) -> bytes:
+        body: Body | None = event.body
+        if body is None:
+            return event.raw
+        block = body.content_block_delta or body.content_block_start or body.content_block_stop
+        if block is None:
+            return b"" if self._shift is not None and body.message_start is not None else event.raw
+        if self.text is not None and event.labels & TEXT and "text" not in block.delta:
+            self.text = None
+        if self._trim:
+            return self._continued(event, block)
+        if self.text is not None:
+            self._fresh(text_of(block.delta.get("text")))
+        index = block.index + (self._shift or 0)
+        self._next_index = max(self._next_index, index + 1)
+        if body.content_block_stop:
+            self._open.pop(index, None)
+        else:
+            self._open[index] = "reasoningContent" in block.delta
+        if not self._shift:
+            return event.raw
+        return b"".join(
+            self._wire.encode(
+                {name: {**fields, "contentBlockIndex": index} for name, fields in payload.items()}
+            )
+            for payload in self._wire.payloads(event.raw)
+        )
+
+    def join(self, trim: Callable[[str], str]) -> bytes:
+        self._shift, self._places = 0, {}
+        return super().join(trim)
+
+    def _continued(self, event: Event, block: Block) -> bytes:
+        """Its first text goes into the client's last block, which is open, and other blocks follow that."""
+        if block.index not in self._places:
+            if not event.labels & ANSWER:
+                return b""
+            self._places[block.index] = self._next_index - 1 + len(self._places)
+        [(name, fields)] = self._wire.payload(event.raw).items()
+        if "text" in block.delta:
+            fields["delta"]["text"] = self._fresh(text_of(block.delta["text"]))
+            if not fields["delta"]["text"]:
+                return b""
+        return self._wire.encode({name: {**fields, "contentBlockIndex": self._places[block.index]}})
+
+    def seal(self, mode: Seal) -> bytes:
+        events: list[Json] = []
+        for index, thinking in () if mode is Seal.OPEN else self._open.items():
+            if thinking:
+                events.append(signature_delta(index, SEALED))
+            events.append({"contentBlockStop": {"contentBlockIndex": index}})
+        self._open.clear()
+        self._shift = self._next_index
+        if mode is Seal.MESSAGE:
+            events.append({"messageStop": {"stopReason": "interrupted"}})
+            self._shift, self._next_index = None, 0
+        return b"".join(map(self._wire.encode, events))

@@ -1,0 +1,124 @@
+from typing import Any
+
+import msgspec
+
+from unbroken.dialects.base import JsonReader, text_of
+from unbroken.dialects.jsontext import Json, dig, objects
+from unbroken.dialects.wires.base import Wire
+from unbroken.recovery.events import (
+    CLOSING,
+    DELTA,
+    ERROR,
+    METADATA,
+    PREAMBLE,
+    PROVIDER_TOOL,
+    TERMINAL,
+    TEXT,
+    THINKING,
+    TOOL,
+    UNKNOWN,
+    Event,
+    Usage,
+)
+
+_PART_FIELDS = {
+    "thoughtSignature": METADATA,
+    "functionCall": TOOL,
+    **dict.fromkeys(("executableCode", "codeExecutionResult", "toolCall", "toolResponse"), PROVIDER_TOOL),
+}
+_UNFINISHED = (None, "", "FINISH_REASON_UNSPECIFIED")
+
+
+class Content(msgspec.Struct, gc=False):
+    parts: list[Json] = []
+
+
+class Candidate(msgspec.Struct, gc=False, rename="camel"):
+    index: int = 0
+    content: Content | None = None
+    finish_reason: str | None = None
+    grounding_metadata: Any = None
+
+
+class Tokens(msgspec.Struct, gc=False, rename="camel"):
+    prompt_token_count: int | None = None
+    candidates_token_count: int = 0
+    thoughts_token_count: int = 0
+
+
+class Body(msgspec.Struct, gc=False, rename="camel"):
+    candidates: list[Candidate] = []
+    prompt_feedback: Json | None = None
+    usage_metadata: Tokens | None = None
+    response_id: str | None = None
+    error: Any = None
+
+
+def parts_of(body: Body) -> list[Json]:
+    return [part for candidate in body.candidates if candidate.content for part in candidate.content.parts]
+
+
+def words_of(body: Body) -> str:
+    return "".join(text_of(part.get("text")) for part in parts_of(body) if not part.get("thought"))
+
+
+class GeminiReader(JsonReader[Body]):
+    decoder = msgspec.json.Decoder(Body)
+    has_terminal_event = False
+
+    def __init__(self, wire: Wire, prefix: str, candidates: int) -> None:
+        super().__init__(wire, prefix)
+        self._expected = candidates
+        self._finished: set[int] = set()
+        self._call_prefixed = False
+
+    def words(self, event: Event) -> str | None:
+        return words_of(event.body) or None
+
+    def label(self, body: Body) -> int:
+        if body.error:
+            return ERROR | TERMINAL
+        if (tokens := body.usage_metadata) and tokens.prompt_token_count is not None:
+            output = tokens.candidates_token_count + tokens.thoughts_token_count
+            self.usage = Usage(tokens.prompt_token_count, output)
+        if body.prompt_feedback and body.prompt_feedback.get("blockReason"):
+            self.complete = True
+            return CLOSING
+        labels = 0
+        for candidate in body.candidates:
+            parts = candidate.content.parts if candidate.content else []
+            for part in parts:
+                labels |= self._part(part)
+            if candidate.grounding_metadata:
+                labels |= PROVIDER_TOOL
+            awaits_execution = candidate.finish_reason == "STOP" and parts and "executableCode" in parts[-1]
+            if candidate.finish_reason not in _UNFINISHED and not awaits_execution:
+                self._finished.add(candidate.index)
+                labels |= CLOSING
+            else:
+                self._finished.discard(candidate.index)
+            self.complete = len(self._finished) >= self._expected
+        return labels or (CLOSING if self.complete else PREAMBLE)
+
+    def _part(self, part: Json) -> int:
+        labels = 0
+        for field, value in part.items():
+            if field == "text":
+                labels |= (THINKING if part.get("thought") else TEXT) | DELTA if value else 0
+            elif field in ("inlineData", "fileData"):
+                labels |= TEXT  # even as a thought: it cannot be sealed
+            elif field != "thought" and value is not None:
+                labels |= _PART_FIELDS.get(field, UNKNOWN)
+        if labels & TOOL:
+            self._open_tools = {0} if dig(part, "functionCall", "willContinue") else set()
+        return labels
+
+    def prefix_signatures(self, payload: Json) -> list[Json]:
+        for candidate in objects(payload.get("candidates")):
+            for part in objects(dig(candidate, "content", "parts")):
+                # A turn's first call needs a signature even if its maker wrote none.
+                first_call = "functionCall" in part and not self._call_prefixed
+                self._call_prefixed |= first_call
+                if first_call or part.get("thoughtSignature"):
+                    part["thoughtSignature"] = self.prefix + text_of(part.get("thoughtSignature"))
+        return [payload]
