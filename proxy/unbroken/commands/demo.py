@@ -3,7 +3,7 @@ import json
 import logging
 from collections.abc import AsyncIterator
 from contextlib import suppress
-from typing import Any
+from typing import Any, NamedTuple
 
 import aiohttp
 import click
@@ -21,11 +21,22 @@ TIME_LIMIT = 18.0
 PACE = 0.03
 THOUGHT = "The tests fail on a leap day, so the date arithmetic is the place to look."
 ANSWER = Reply(THOUGHT, "The bug is in add_years: 29 February has no twin in 2027.")
-CALL = Reply(THOUGHT, tool=ToolCall("edit", {"path": "dates.py", "old": "day", "new": "min(day, last_day)"}))
+EDIT = ToolCall("edit", {"path": "dates.py", "old": "start.day", "new": "min(start.day, last_day)"}, pieces=6)
+CALL = Reply(THOUGHT, "I'll clamp the day to the length of the month.", EDIT)
+TOOLS = [{"name": EDIT.name, "input_schema": {"type": "object"}}]
+
+
+class Scene(NamedTuple):
+    title: str
+    reply: Reply
+    fault: Fault
+    hold: str = "auto"
+
+
 SCENES = (
-    ("The connection is reset while the model thinks", ANSWER, Fault("reset", "thinking"), "tools"),
-    ("The stream ends cleanly inside a tool call", CALL, Fault("close", "tool"), "tools"),
-    ("The provider is overloaded mid-answer (hold: all)", ANSWER, Fault("overload", "text"), "all"),
+    Scene("The connection is reset while the model thinks", CALL, Fault("reset", "thinking")),
+    Scene("The stream ends cleanly inside a tool call, after a sentence", CALL, Fault("close", "tool")),
+    Scene("The provider is overloaded early in the answer", ANSWER, Fault("overload", "text")),
 )
 
 
@@ -46,7 +57,9 @@ def command() -> None:
         raise click.ClickException(f"the demo did not finish within {TIME_LIMIT:g} s") from None
     if recovered < len(SCENES):
         raise click.ClickException(f"the proxy recovered only {recovered} of {len(SCENES)} streams")
-    click.echo(f"\nThe proxy recovered all {recovered} streams. To run it: unbroken serve")
+    click.echo(
+        f"\nThe proxy recovered all {recovered} streams on its default settings. To run it: unbroken serve"
+    )
 
 
 async def _demo() -> int:
@@ -76,7 +89,7 @@ async def _watch(session: aiohttp.ClientSession, url: str, hold: str) -> Heard:
     api = APIS["anthropic"]
     with suppress(aiohttp.ClientError):
         async with session.post(
-            url + api.path, json=api.request, headers={"Unbroken-Hold": hold}
+            url + api.path, json=api.request | {"tools": TOOLS}, headers={"Unbroken-Hold": hold}
         ) as response:
             async for event in _events(response):
                 _show(event, heard)
