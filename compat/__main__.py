@@ -1,60 +1,77 @@
 import asyncio
 import logging
 import os
+import time
 from tempfile import TemporaryDirectory
 
 import click
 
-from compat import cells, report, sandbox
-from compat.cells import COLUMNS, Cell, Result
-from compat.clients import CLIENTS
-from compat.task import TROUBLES
+from compat import cells, outages, report, sandbox
+from compat.cells import COLUMNS, EVERYONE, Cell, Result
+from compat.job import TROUBLES
 
 PAGE = sandbox.ROOT / "docs" / "compatibility.md"
+Names = tuple[str, ...]
 
 
 @click.command()
-@click.option("--client", "clients", multiple=True, type=click.Choice(list(CLIENTS)), metavar="NAME")
+@click.option("--client", "clients", multiple=True, type=click.Choice(list(EVERYONE)), metavar="NAME")
 @click.option("--fault", "troubles", multiple=True, type=click.Choice(list(TROUBLES)))
-@click.option("--column", "columns", multiple=True, type=click.Choice(list(COLUMNS)))
-@click.option("--jobs", default=2, type=click.IntRange(1), help="Clients at work at once. Default: 2.")
+@click.option("--column", "columns", multiple=True, type=click.Choice(COLUMNS))
+@click.option("--seed", type=int, help="Cut at other tokens than the page's, and in other ways.")
+@click.option("--jobs", default=5, type=click.IntRange(1), help="Clients at work at once. Default: 5.")
 @click.option("--verbose", is_flag=True, help="Show what each client printed.")
-def main(
-    clients: tuple[str, ...], troubles: tuple[str, ...], columns: tuple[str, ...], jobs: int, verbose: bool
-) -> None:
+def main(clients: Names, troubles: Names, columns: Names, seed: int | None, jobs: int, verbose: bool) -> None:
     """Run the compatibility matrix and write docs/compatibility.md. A part of it writes nothing."""
-    chosen = cells.select(clients or CLIENTS, troubles or TROUBLES, columns or COLUMNS)
+    chosen = _choose(clients, troubles, columns, seed)
     if not chosen:
-        raise click.UsageError("the matrix has no cell with that client, fault and column")
+        raise click.UsageError("the matrix has no such cell; give --client, --fault and --column to add one")
     try:
         sandbox.leave_the_network()
     except sandbox.SandboxError as error:
         raise click.ClickException(str(error)) from None
 
     logging.getLogger("unbroken").addHandler(logging.NullHandler())
+    whole, began = not (clients or troubles or columns) and seed is None, time.monotonic()
     with TemporaryDirectory() as state:
         os.environ["XDG_STATE_HOME"] = state  # keeps these runs out of the user's journal
-        results = asyncio.run(_run(chosen, jobs, verbose))
-    if not (clients or troubles or columns):
-        PAGE.write_text(report.page(results))
-    violations = list(cells.violations(results))
-    for cell, complaint in violations:
-        click.echo(f"\n{' '.join(cell)} {complaint}\n{results[cell].transcript}", err=True)
-    if violations:
-        raise click.ClickException(f"{len(violations)} of {len(results)} cells break a rule")
+        results, findings = asyncio.run(_run(chosen, outages.select() if whole else [], jobs, verbose))
+    if whole:
+        PAGE.write_text(report.page(results, findings, time.monotonic() - began))
+    broken = [f"{cell} {why}\n{results[cell].transcript}" for cell, why in cells.violations(results)]
+    if broken := broken + list(outages.violations(findings)):
+        click.echo("\n\n".join(broken), err=True)
+        raise click.ClickException(f"{len(broken)} of {len(results) + len(findings)} runs break a rule")
 
 
-async def _run(chosen: list[Cell], jobs: int, verbose: bool) -> dict[Cell, Result]:
+def _choose(clients: Names, troubles: Names, columns: Names, seed: int | None) -> list[Cell]:
+    if clients and troubles and columns:
+        return [Cell(a, b, c, seed or 0) for a in clients for b in troubles for c in columns]
+    chosen = [
+        cell if seed is None else cell._replace(seed=seed)
+        for cell in cells.matrix()
+        if cell.client in (clients or EVERYONE)
+        and cell.trouble in (troubles or TROUBLES)
+        and cell.column in (columns or COLUMNS)
+    ]
+    return list(dict.fromkeys(chosen))
+
+
+async def _run(
+    chosen: list[Cell], trials: list[outages.Trial], jobs: int, verbose: bool
+) -> tuple[dict[Cell, Result], dict[outages.Trial, outages.Finding]]:
     cores = asyncio.Semaphore(jobs)
 
     async def run(cell: Cell) -> tuple[Cell, Result]:
         result = await cells.run(cell, cores)
-        click.echo(f"{cell.client:<22} {cell.trouble:<10} {cell.column:<7} {result.verdict}")
+        counts = {name: getattr(result, name) for name in ("cuts", "recovered", "retracted", "step_ins")}
+        click.echo(f"{cell} {result.verdict:<11} {' '.join(f'{k}={n}' for k, n in counts.items() if n)}")
         if verbose:
             click.echo(result.transcript)
         return cell, result
 
-    return dict(await asyncio.gather(*map(run, chosen)))
+    results, findings = await asyncio.gather(asyncio.gather(*map(run, chosen)), outages.run(trials))
+    return dict(results), findings
 
 
 main(prog_name="python -m compat")

@@ -2,102 +2,151 @@
 
 import asyncio
 import json
+import re
 import sys
-from collections import Counter
-from collections.abc import AsyncIterator, Iterable, Iterator
-from contextlib import AsyncExitStack, asynccontextmanager
+from collections.abc import AsyncIterator, Iterator
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import NamedTuple
 
 import msgspec
 
-from compat.clients import CLIENTS, base_urls
+from compat import job, terminal
+from compat.clients import CLIENTS, Launch, base_urls
+from compat.entrances import ENTRANCES, TERMINALS
+from compat.job import TROUBLES
+from compat.judge import Verdict, judge
 from compat.sandbox import Sandbox
-from compat.task import TROUBLES, Task, Verdict
+from compat.task import Task
 from unbroken.config import parse
 from unbroken.faults.serving import serving
 from unbroken.server.running import running
 from unbroken.telemetry.record import Observer, Outcome, Record
 
-COLUMNS = {"direct": "Direct", "default": "Default", "all": "`hold: all`", "run": "`unbroken run`"}
+EVERYONE = CLIENTS | TERMINALS | ENTRANCES
+COLUMNS = ("direct", "default", "all", "run")
+HEADLESS = ("claude-code", "codex", "gemini-cli", "opencode-messages")
+SEEDS = 4
+"""Runs of the job for each agent that is cut at any token."""
 PROGRESS = 5
 """`timeouts.progress` against pings, in place of a default that would take a quarter of an hour."""
 PATIENCE = 60
 """Seconds that a client has to finish once its provider sends only pings."""
-_LONGEST_RUN = 180
+_LONGEST_RUN = 240
 
 
 class Cell(NamedTuple):
     client: str
     trouble: str
     column: str
+    seed: int = 0
+
+    def __str__(self) -> str:
+        return f"{self.client:<22} {self.trouble:<10} {self.column:<7} {self.seed}"
 
     @property
-    def exists(self) -> bool:
-        if self.column == "run":
-            return self.trouble == "thinking" and CLIENTS[self.client].agent
-        return self.column == {"none": "default", "hold": "all"}.get(self.trouble, self.column)
+    def owed(self) -> int:
+        """How many of its cuts the proxy must recover: all but those in text that cannot be taken back."""
+        cuts, client = TROUBLES[self.trouble].cuts(self.seed), EVERYONE[self.client]
+        if self.column == "all" or client.recovers_late:
+            return len(cuts)
+        held = 0 if client.api == "Responses" else job.HELD_CHARACTERS  # it announces a final answer
+        return sum(not job.is_late(turn, cut, held) for turn, cut in cuts.items())
 
     @property
     def must_pass(self) -> bool:
-        """Text that a client has seen cannot be taken back; all else is the proxy's to recover."""
-        return self.column != "direct" and (self.trouble, self.column) != ("text", "default")
+        return self.column != "direct" and self.owed == len(TROUBLES[self.trouble].cuts(self.seed))
 
 
 class Result(msgspec.Struct, frozen=True):
     verdict: Verdict
-    recovered: bool = False
-    """Whether the proxy says that it recovered a request."""
+    cuts: int = 0
+    recovered: int = 0
+    """Requests that the proxy says it recovered."""
+    retracted: int = 0
+    step_ins: int = 0
+    """Times that the user had to type "continue"."""
     transcript: str = ""
 
 
-class _Outcomes(Observer):
-    def __init__(self) -> None:
-        self.counts: Counter[Outcome | None] = Counter()
-
+class _Records(Observer, list[Record]):
     def finished(self, record: Record) -> None:
-        self.counts[record.outcome] += 1
+        self.append(record)
 
 
-def select(clients: Iterable[str], troubles: Iterable[str], columns: Iterable[str]) -> list[Cell]:
-    """The longest waits come first, so that other cells fill them."""
-    order = sorted(troubles, key=lambda name: (name != "hold", name != "pings"))
-    cells = [Cell(client, trouble, column) for trouble in order for client in clients for column in columns]
-    return [cell for cell in cells if cell.exists]
+def matrix() -> Iterator[Cell]:
+    """Other cells fill the long waits, which lie apart because each waiting client takes memory."""
+    both = ("direct", "default")
+    columns = {"hold": ("all",), "none": ("default",), "late": (*both, "all")}
+    columns |= dict.fromkeys(("thinking", "lead-in", "call", "pings", "after-call", "early"), both)
+    for trouble, its_columns in columns.items():
+        yield from (Cell(client, trouble, column) for client in CLIENTS for column in its_columns)
+    yield from (Cell(name, "call", "run") for name, client in CLIENTS.items() if client.agent)
+    for client in (*TERMINALS, *HEADLESS):
+        yield from (Cell(client, "anywhere", column, seed) for seed in range(SEEDS) for column in both)
+    for client in ENTRANCES:
+        yield from (Cell(client, t, column) for t in ("lead-in", "call", "late") for column in both)
 
 
 async def run(cell: Cell, cores: asyncio.Semaphore) -> Result:
-    client, trouble, outcomes = CLIENTS[cell.client], TROUBLES[cell.trouble], _Outcomes()
+    client, records = EVERYONE[cell.client], _Records()
     async with AsyncExitStack() as stack:
         core = await stack.enter_async_context(AsyncExitStack())
         await core.enter_async_context(cores)
         folder = Path(stack.enter_context(TemporaryDirectory(prefix="compat-", ignore_cleanup_errors=True)))
         sandbox = Sandbox(folder)
-        task = Task(trouble, client.call, sandbox.work)
+        task = Task(TROUBLES[cell.trouble], cell.seed, client.call, sandbox.work)
         url = await stack.enter_async_context(serving(task.provider.handle))
         if cell.column in ("default", "all"):
-            url = await stack.enter_async_context(_proxy(url, cell, outcomes))
+            url = await stack.enter_async_context(_proxy(url, cell, records))
         launch = client.launch(url)
         sandbox.furnish(launch.files)
-        command, environment = launch.command, launch.environment
         if cell.column == "run":
-            command = [sys.executable, "-m", "unbroken", "run", "--", *command]
-            environment = base_urls(url) | environment
+            command = [sys.executable, "-m", "unbroken", "run", "--", *launch.command]
+            launch = Launch(command, base_urls(url) | launch.environment)
 
-        async with sandbox.running(command, environment) as process:
-            ended, waiting = asyncio.create_task(process.wait()), asyncio.create_task(task.waiting.wait())
-            await asyncio.wait([ended, waiting], timeout=_LONGEST_RUN, return_when=asyncio.FIRST_COMPLETED)
-            waiting.cancel()
-            if task.waiting.is_set():
-                await core.aclose()
-                await asyncio.wait([ended], timeout=trouble.lasts + PATIENCE)
-            verdict = task.judge(process.returncode, sandbox.stdout)
+        if client.terminal:
+            result = await _attended(task, sandbox, launch, client.restarts)
+        else:
+            result = await _headless(task, sandbox, launch, core)
+        if not task.requests:
+            raise RuntimeError(f"{cell} never asked the provider. It said:\n{result.transcript}")
+        closing_line = re.search(r"unbroken: recovered (\d+)", sandbox.stderr)
+    return msgspec.structs.replace(
+        result,
+        cuts=len(task.cuts),
+        recovered=int(closing_line[1])
+        if closing_line
+        else sum(r.outcome is Outcome.RECOVERED for r in records),
+        retracted=sum(record.retracted for record in records),
+        transcript=f"Cuts by turn: {task.cuts}\n{result.transcript}",
+    )
 
-        recovered = outcomes.counts[Outcome.RECOVERED] > 0 or "unbroken: recovered 1 " in sandbox.stderr
-        if not task.first_turns:
-            raise RuntimeError(f"{cell} never asked the provider. It said:\n{sandbox.stderr[-2000:]}")
-        return Result(verdict, recovered, sandbox.stdout[-1000:] + sandbox.stderr[-2000:])
+
+async def _headless(task: Task, sandbox: Sandbox, launch: Launch, core: AsyncExitStack) -> Result:
+    """`core` is given up while the client only waits."""
+    async with sandbox.running(launch.command, launch.environment) as process:
+        ended, waiting = asyncio.create_task(process.wait()), asyncio.create_task(task.waiting.wait())
+        await asyncio.wait([ended, waiting], timeout=_LONGEST_RUN, return_when=asyncio.FIRST_COMPLETED)
+        waiting.cancel()
+        if task.waiting.is_set():
+            await core.aclose()
+            await asyncio.wait([ended], timeout=task.trouble.lasts + PATIENCE)
+            if len(task.requests) > 1:  # it is at work again
+                await asyncio.wait([ended], timeout=_LONGEST_RUN)
+        verdict = judge(task, process.returncode, sandbox.stdout)
+    return Result(verdict, transcript=sandbox.stdout[-3000:] + sandbox.stderr[-2000:])
+
+
+async def _attended(task: Task, sandbox: Sandbox, launch: Launch, restarting: bool) -> Result:
+    exit_code = None
+    async with terminal.opened(sandbox, launch.command, launch.environment) as user:
+        with suppress(TimeoutError):
+            await asyncio.wait_for(user.see_through(task, restarting), _LONGEST_RUN)
+            exit_code = 0
+    verdict = judge(task, exit_code, user.screen, user.step_ins)
+    return Result(verdict, step_ins=user.step_ins, transcript=re.sub(r"\s*\n", "\n", user.screen))
 
 
 @asynccontextmanager
@@ -117,7 +166,7 @@ def violations(results: dict[Cell, Result]) -> Iterator[tuple[Cell, str]]:
         direct = results.get(cell._replace(column="direct"))
         if cell.must_pass and result.verdict is not Verdict.PASS:
             yield cell, f"must pass, but: {result.verdict}"
-        elif cell.must_pass and TROUBLES[cell.trouble].fault and not result.recovered:
-            yield cell, "passed, but not because the proxy recovered it"
+        elif cell.column != "direct" and result.recovered < cell.owed:
+            yield cell, f"has {cell.owed} cuts for the proxy to recover, and it recovered {result.recovered}"
         elif direct and result.verdict.rank < direct.verdict.rank:
             yield cell, f"is worse than direct: {result.verdict}, against {direct.verdict}"

@@ -28,9 +28,14 @@ class Client(msgspec.Struct, frozen=True):
     package: str
     api: str
     launch: Callable[[str], Launch]
-    call: Callable[[str], ToolCall] = lambda tag: ToolCall("lookup", {"station": tag})
-    """The tool call that makes it run `./lookup TAG`."""
+    call: Callable[[str], ToolCall] = lambda note: ToolCall("save", {"note": note})
+    """The tool call that makes it run `./save NOTE`."""
     agent: bool = False
+    terminal: bool = False
+    restarts: bool = False
+    """Whether its user leaves it after the answer, and its command then resumes the conversation."""
+    recovers_late: bool = False
+    """Whether the default holds all its text, or can take any of it back."""
 
     @property
     def version(self) -> str:
@@ -101,11 +106,11 @@ def opencode(provider: str, model: str, url: str) -> Launch:
     )
 
 
-def _shell(tool: str, field: str, tag: str, **more: str) -> ToolCall:
-    return ToolCall(tool, {field: f"./lookup {tag}", **more})
+def _shell(tool: str, field: str, note: str, **more: str) -> ToolCall:
+    return ToolCall(tool, {field: f"./save '{note}'", **more})
 
 
-def _driver(script: str, function: str, url: str) -> Launch:
+def driver(script: str, function: str, url: str) -> Launch:
     interpreter = AGENTS / "python/bin/python" if script.endswith(".py") else NODE / "bin/node"
     environment = base_urls(url) | {
         "OLLAMA_HOST": url,
@@ -134,7 +139,15 @@ _AGENTS = {
         claude_code,
         partial(_shell, "Bash", "command"),
     ),
-    "codex": _agent("Codex", "@openai/codex", "Responses", codex, partial(_shell, "exec_command", "cmd")),
+    "codex": Client(
+        "Codex",
+        "npm:@openai/codex",
+        "Responses",
+        codex,
+        partial(_shell, "exec_command", "cmd"),
+        agent=True,
+        recovers_late=True,
+    ),
     "gemini-cli": _agent(
         "Gemini CLI",
         "@google/gemini-cli",
@@ -148,7 +161,7 @@ _AGENTS = {
         "opencode-ai",
         api,
         partial(opencode, provider, model),
-        partial(_shell, "bash", "command", description="Look up"),
+        partial(_shell, "bash", "command", description="Save a note"),
     )
     for api, provider, model in [
         ("Messages", "anthropic", "claude-sonnet-4-5"),
@@ -187,7 +200,7 @@ _LIBRARIES = {
     ],
 }
 CLIENTS = _AGENTS | {
-    function.replace("_", "-"): Client(title, package, api, partial(_driver, script, function))
+    function.replace("_", "-"): Client(title, package, api, partial(driver, script, function))
     for script, rows in _LIBRARIES.items()
     for function, title, package, api in rows
 }

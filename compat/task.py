@@ -1,152 +1,126 @@
-"""The job that every client gets, the faults that meet it, and how the outcome is judged.
-
-The model's first turn calls a tool, and its second gives the answer. The first attempt at the first turn
-breaks. Every word and id of that attempt says "abandoned", so any trace of it can be found later.
-"""
+"""Plays the model for one run of one client, and keeps the evidence."""
 
 import asyncio
+import re
+from collections import Counter
 from collections.abc import Callable
-from enum import StrEnum
 from pathlib import Path
 
-import msgspec
+from msgspec.structs import replace
 
-from unbroken.dialects import markers
+from compat import job
+from compat.job import LAST, TURNS, Cut, Mark, Trouble
 from unbroken.faults.provider import Act, Fault, Provider, Received
 from unbroken.faults.scripts import APIS, Api, Piece, Reply, ToolCall
 
-PROMPT = "What is the weather in Oslo?"
-ANSWER = "It is seven degrees and raining in Oslo."
-ABANDONED = "abandoned"
-HOLD_SECONDS = 400
-_RESULT = "station-4721-reports-rain"
-_PACE = 0.03
-_PAUSE = [Piece("trailer", b"")] * 20  # time for a client to act on what it has, before the cut
-
-
-class Trouble(msgspec.Struct, frozen=True):
-    title: str
-    fault: Fault | None = None
-    lasts: float = 0.0
-    """Seconds over which a healthy first turn is spread."""
-
-
-TROUBLES = {
-    "none": Trouble("No fault"),
-    "thinking": Trouble("Reset during thinking", Fault("reset", "thinking")),
-    "tool": Trouble("Clean end of the body inside a tool call", Fault("close", "tool")),
-    "after-tool": Trouble("Reset after a whole tool call", Fault("reset", "after_tool")),
-    "text": Trouble("Reset during text", Fault("reset", "text")),
-    "pings": Trouble("Pings without output", Fault("pings", "opening")),
-    "hold": Trouble(f"A {HOLD_SECONDS} s hold", lasts=HOLD_SECONDS),
-}
-
-
-class Verdict(StrEnum):
-    PASS = "pass"
-    ERROR = "error"
-    HANGS = "hangs"
-    GAVE_UP = "gave up waiting"
-    NO_ANSWER = "no answer"
-    STRAY_TEXT = "stray text"
-    FRAGMENT = "fragment kept"
-    TOOL_SKIPPED = "tool not run"
-    HALF_CALL = "ran half a call"
-    TOOL_TWICE = "tool ran twice"
-
-    @property
-    def rank(self) -> int:
-        """A failure that the user is told about is better than any other."""
-        return {Verdict.PASS: 2, Verdict.ERROR: 1}.get(self, 0)
+PROMPT = "Write up the survey."
+FOLLOW_UP = "Is that all of it?"
+FAREWELL = "That is everything."
+DELEGATE = "Have a subagent do the work."
+_MOST_ATTEMPTS = 20
+_PAUSE = 0.6  # for a client to show and act on what it has, before the cut
+_STEPS = 20  # in which a cut attempt arrives
+_TOOL = """#!/bin/sh
+printf '%s\\n' "$1" >> runs
+printf 'saved-%s\\n' "$(printf %s "$1" | cut -c4-5)"
+"""
 
 
 class Task:
-    """Plays the model for one run of one client, and keeps the evidence."""
-
-    def __init__(self, trouble: Trouble, call: Callable[[str], ToolCall], folder: Path) -> None:
+    def __init__(self, trouble: Trouble, seed: int, call: Callable[[str], ToolCall], folder: Path) -> None:
         self.provider = Provider(self._act)
-        self.first_turns = 0
-        self.next_turns: list[str] = []
+        self.trouble = trouble
+        self.attempts: Counter[int] = Counter()
+        self.cuts: dict[int, Cut] = {}
+        """Those that were made, by turn."""
+        self.requests: list[tuple[int, str]] = []
+        """Each with the turn that it asks for."""
         self.waiting = asyncio.Event()
         """Set once the client has nothing to do but wait."""
-        self._trouble, self._call = trouble, call
-        self._tags: set[str] = set()
+        self._planned, self._call = trouble.cuts(seed), call
         self._runs = folder / "runs"
         self._runs.touch()
-        tool = folder / "lookup"
-        tool.write_text(f'#!/bin/sh\necho "$1" >> runs\necho {_RESULT}\n')
+        tool = folder / "save"
+        tool.write_text(_TOOL)
         tool.chmod(0o755)
 
-    def judge(self, exit_code: int | None, output: str) -> Verdict:
-        """`exit_code` is None for a client that had to be stopped."""
-        runs = self._runs.read_text().splitlines()
-        if not self._tags.issuperset(runs):
-            return Verdict.HALF_CALL
-        if len(runs) > 1:
-            return Verdict.TOOL_TWICE
-        if self._trouble.lasts and self.first_turns > 1:
-            return Verdict.GAVE_UP
-        if exit_code != 0:
-            return Verdict.HANGS if exit_code is None else Verdict.ERROR
-        if not output.rstrip().endswith(ANSWER):
-            return Verdict.NO_ANSWER
-        if not runs:
-            return Verdict.TOOL_SKIPPED
-        if ABANDONED in output:
-            return Verdict.STRAY_TEXT
-        # A client that got the whole call and went on from it has lost nothing.
-        adopted = runs == [ABANDONED]
-        if any(self._carries_fragment(request, adopted) for request in self.next_turns):
-            return Verdict.FRAGMENT
-        return Verdict.PASS
+    @property
+    def runs(self) -> list[str]:
+        """What the tool was given, each time that it ran."""
+        return self._runs.read_text().splitlines()
 
-    def _carries_fragment(self, request: str, adopted: bool) -> bool:
-        if any(mark in request for mark in (markers.SEALED, markers.SEALED_TEXT.strip(), markers.TOMBSTONE)):
-            return True
-        cut = self._first_turn(ABANDONED)
-        if cut.signature in request:  # signed thinking is whole
-            request = request.replace(cut.thinking, "").replace(f"rs_{cut.id}", "")
-        return ABANDONED in request and not adopted
+    @property
+    def answered(self) -> bool:
+        return self.attempts[LAST] > (LAST in self._planned)
+
+    @property
+    def streaming(self) -> bool:
+        return not all(request.ended.is_set() for request in self.provider.received)
 
     def _act(self, request: Received) -> Act:
         if request.api is None:
             return Act(status=426 if "Upgrade" in request.headers else 404)
         if "count" in request.target:
             return Act(body=b'{"input_tokens": 7, "totalTokens": 7}')
-        body, number = str(request.json), len(self.provider.received)
-        if PROMPT not in body or f"'{self._call('').name}'" not in body:
-            return Act(Reply(text="Weather", id=f"aside{number}"))  # an agent wants a title, say
-        if _RESULT in body:
-            self.next_turns.append(body)
-            return Act(Reply("The station has answered.", ANSWER, id=f"answer{number}"))
+        body, aside = str(request.json), f"aside{len(self.provider.received)}"
+        offers_the_tool = f"'{self._call('').name}'" in body
+        if offers_the_tool and FOLLOW_UP in body:
+            if DELEGATE not in body:  # else it has the answer twice: as the subagent's, and repeated
+                self.requests.append((LAST + 1, body))
+            return Act(Reply(text=FAREWELL, id=aside))
+        if offers_the_tool and DELEGATE in body:
+            return Act(replace(_delegation(body), id=aside))
+        if PROMPT not in body or not offers_the_tool:
+            return Act(Reply(text="Survey", id=aside))  # an agent wants a title, say
 
-        self.first_turns += 1
-        fault, lasts = self._trouble.fault, self._trouble.lasts
-        if lasts or (fault and fault.how == "pings"):
+        saved = set(re.findall(r"saved-(\d\w)", body))
+        turn = next((turn for turn in range(LAST) if job.notes("new", turn).keys() - saved), LAST)
+        self.requests.append((turn, body))
+        self.attempts[turn] += 1
+        if self.attempts[turn] > _MOST_ATTEMPTS:
+            return Act(status=400)
+        if turn in self._planned and turn not in self.cuts:
+            cut = self.cuts[turn] = self._planned[turn]
+            if cut.how == "pings":
+                self.waiting.set()
+            return _broken(request.api, self._reply("cut", turn, saved), turn, cut)
+        reply = self._reply("new", turn, saved)
+        if self.trouble.lasts and turn == 0:
             self.waiting.set()
-        if fault and self.first_turns == 1:
-            return _broken(request.api, self._first_turn(ABANDONED), fault)
-        reply = self._first_turn(f"take{self.first_turns}")
-        return Act(reply, pace=lasts / len(request.api.pieces(reply)))
+            return Act(reply, pace=self.trouble.lasts / len(request.api.pieces(reply)))
+        return Act(reply)
 
-    def _first_turn(self, tag: str) -> Reply:
-        def sentence(start: str, length: int) -> str:
-            return " ".join(f"{start}-{tag}-{number}" for number in range(length))
-
-        self._tags.add(tag)
-        # Text commits the turn, so it is there only when it is what gets cut.
-        text = sentence("word", 8) + "\n" if self._trouble is TROUBLES["text"] else ""
-        return Reply(sentence("thought", 80 if self._trouble.lasts else 8), text, self._call(tag), id=tag)
+    def _reply(self, mark: Mark, turn: int, saved: set[str]) -> Reply:
+        """Like a real model, it does not repeat a call whose result it is shown."""
+        notes = [note for name, note in job.notes(mark, turn).items() if name not in saved]
+        calls = [replace(self._call(note), pieces=len(note.split())) for note in notes]
+        return job.reply(mark, turn, calls, self.attempts[turn])
 
 
-def _broken(api: Api, reply: Reply, fault: Fault) -> Act:
+def _delegation(body: str) -> Reply:
+    """Claude Code's main conversation hands the job on, and then repeats what it is told of it."""
+    if "'tool_result'" in body:
+        return Reply(text=" ".join("".join(map(str, word)) for word in job.words_in(body)) or "Waiting.")
+    order = {"description": "Write up", "prompt": PROMPT, "subagent_type": "general-purpose"}
+    return Reply(tool=ToolCall("Agent", order | {"run_in_background": False}))
+
+
+def _broken(api: Api, reply: Reply, turn: int, cut: Cut) -> Act:
     pieces = api.pieces(reply)
-    if fault.at == "opening":
-        return Act(reply, Fault(fault.how, int(pieces[0].part == "opening")))
-    position = fault.position(pieces)
-    sent = pieces[:position]
-    if fault.at == "tool" and api in (APIS["gemini"], APIS["ollama"]):  # their calls are single events
-        call = pieces[position].data
-        sent.append(Piece("tool", call[: len(call) // 2]))
-    sent += _PAUSE
-    return Act(pieces=sent, pace=_PACE, fault=Fault(fault.how, len(sent)))
+    if cut.part == "opening":
+        return Act(reply, Fault(cut.how, int(pieces[0].part == "opening")))
+    places = [place for place, piece in enumerate(pieces) if piece.part == cut.part.removeprefix("after_")]
+    if cut.part == "after_tool":
+        sent = pieces[: places[-1] + 1]
+    elif cut.part != "tool":
+        sent = pieces[: places[cut.after - 1] + 1]
+    else:
+        whole, rest = divmod((cut.after - 0.5) / sum(TURNS[turn].calls) * len(places), 1)
+        sent = pieces[: places[int(whole)]]
+        if api in (APIS["gemini"], APIS["ollama"]) and cut.how != "overload":  # their calls are single events
+            call = pieces[places[int(whole)]].data
+            sent.append(Piece("tool", call[: int(len(call) * rest)]))
+    size = len(sent) // _STEPS + 1
+    batches = [b"".join(piece.data for piece in sent[at : at + size]) for at in range(0, len(sent), size)]
+    timed = [Piece("text", data) for data in (*batches, *[b""] * _STEPS)]
+    return Act(pieces=timed, pace=_PAUSE / _STEPS, fault=Fault(cut.how, len(timed)))

@@ -4,7 +4,7 @@ import asyncio
 import sys
 from functools import partial
 
-from weather import lookup
+from tool import save
 
 
 async def _pydantic_ai(model, prompt):
@@ -15,7 +15,7 @@ async def _pydantic_ai(model, prompt):
         async for _ in events:
             pass
 
-    agent = Agent(model, tools=[lookup])
+    agent = Agent(model, tools=[save])
     return (await agent.run(prompt, event_stream_handler=watch)).output
 
 
@@ -23,7 +23,7 @@ async def _langchain(model, prompt, **options):
     from langchain.agents import create_agent
     from langchain.chat_models import init_chat_model
 
-    agent = create_agent(init_chat_model(model, **options), tools=[lookup])
+    agent = create_agent(init_chat_model(model, **options), tools=[save])
     run = agent.astream({"messages": prompt}, stream_mode=["messages", "values"])
     states = [state async for mode, state in run if mode == "values"]
     return states[-1]["messages"][-1].text
@@ -32,7 +32,7 @@ async def _langchain(model, prompt, **options):
 async def openai_agents(prompt):
     from agents import Agent, Runner, function_tool
 
-    run = Runner.run_streamed(Agent("weather", model="scripted", tools=[function_tool(lookup)]), prompt)
+    run = Runner.run_streamed(Agent("writer", model="scripted", tools=[function_tool(save)]), prompt)
     async for _ in run.stream_events():
         pass
     return run.final_output

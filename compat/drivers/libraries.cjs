@@ -3,15 +3,15 @@
 
 const { execFileSync } = require("node:child_process");
 
-const name = "lookup";
-const description = "Read a weather station.";
-const parameters = { type: "object", properties: { station: { type: "string" } }, required: ["station"] };
-const lookup = ({ station }) => execFileSync("./lookup", [station], { encoding: "utf8" });
+const name = "save";
+const description = "Save a note.";
+const parameters = { type: "object", properties: { note: { type: "string" } }, required: ["note"] };
+const save = ({ note }) => execFileSync("./save", [note], { encoding: "utf8" });
 
 async function vercel(model, prompt) {
   const { streamText, jsonSchema, stepCountIs } = require("ai");
-  const tools = { lookup: { description, inputSchema: jsonSchema(parameters), execute: lookup } };
-  const result = streamText({ model, prompt, tools, stopWhen: stepCountIs(5) });
+  const tools = { save: { description, inputSchema: jsonSchema(parameters), execute: save } };
+  const result = streamText({ model, prompt, tools, stopWhen: stepCountIs(10) });
   for await (const part of result.fullStream) {
     if (part.type === "error") throw part.error;
   }
@@ -28,7 +28,7 @@ const drivers = {
       const { content } = await stream.finalMessage();
       const results = content
         .filter((block) => block.type === "tool_use")
-        .map((block) => ({ type: "tool_result", tool_use_id: block.id, content: lookup(block.input) }));
+        .map((block) => ({ type: "tool_result", tool_use_id: block.id, content: save(block.input) }));
       if (!results.length) return content.map((block) => block.text ?? "").join("");
       messages.push({ role: "assistant", content }, { role: "user", content: results });
     }
@@ -37,7 +37,7 @@ const drivers = {
   ts_openai_chat(prompt) {
     const client = new (require("openai").OpenAI)();
     const messages = [{ role: "user", content: prompt }];
-    const tool = { name, description, parameters, function: lookup, parse: JSON.parse };
+    const tool = { name, description, parameters, function: save, parse: JSON.parse };
     const tools = [{ type: "function", function: tool }];
     return client.chat.completions.runTools({ model: "scripted", stream: true, messages, tools }).finalContent();
   },
@@ -53,7 +53,7 @@ const drivers = {
         .map(({ call_id, arguments: text }) => ({
           type: "function_call_output",
           call_id,
-          output: lookup(JSON.parse(text)),
+          output: save(JSON.parse(text)),
         }));
       if (!results.length) return output.flatMap((item) => item.content ?? []).map((part) => part.text).join("");
       input.push(...output, ...results);

@@ -3,7 +3,7 @@
 import json
 import sys
 
-from weather import ANTHROPIC_TOOL, DESCRIPTION, FUNCTION, SCHEMA, lookup
+from tool import ANTHROPIC_TOOL, DESCRIPTION, FUNCTION, SCHEMA, save
 
 
 def anthropic_messages(prompt):
@@ -16,7 +16,7 @@ def anthropic_messages(prompt):
         ) as stream:
             content = stream.get_final_message().content
         results = [
-            {"type": "tool_result", "tool_use_id": block.id, "content": lookup(**block.input)}
+            {"type": "tool_result", "tool_use_id": block.id, "content": save(**block.input)}
             for block in content
             if block.type == "tool_use"
         ]
@@ -37,7 +37,7 @@ def openai_chat(prompt):
             return message.content
         messages.append(message)
         for call in message.tool_calls:
-            result = lookup(**json.loads(call.function.arguments))
+            result = save(**json.loads(call.function.arguments))
             messages.append({"role": "tool", "tool_call_id": call.id, "content": result})
 
 
@@ -54,7 +54,7 @@ def openai_responses(prompt):
             return response.output_text
         items += response.output
         for call in calls:
-            result = lookup(**json.loads(call.arguments))
+            result = save(**json.loads(call.arguments))
             items.append({"type": "function_call_output", "call_id": call.call_id, "output": result})
 
 
@@ -62,7 +62,7 @@ def google_genai(prompt):
     from google import genai
 
     client = genai.Client()
-    chat = client.chats.create(model="scripted", config={"tools": [lookup]})
+    chat = client.chats.create(model="scripted", config={"tools": [save]})
     return "".join(chunk.text or "" for chunk in chat.send_message_stream(prompt))
 
 
@@ -71,28 +71,26 @@ def ollama_chat(prompt):
 
     messages = [{"role": "user", "content": prompt}]
     while True:
-        parts = [
-            c.message for c in ollama.chat("scripted", messages, tools=[lookup], think=True, stream=True)
-        ]
+        parts = [c.message for c in ollama.chat("scripted", messages, tools=[save], think=True, stream=True)]
         content = "".join(part.content or "" for part in parts)
         thinking = "".join(part.thinking or "" for part in parts)
         calls = [call for part in parts for call in part.tool_calls or ()]
         if not calls:
             return content
         messages.append({"role": "assistant", "content": content, "thinking": thinking, "tool_calls": calls})
-        messages += [{"role": "tool", "content": lookup(**call.function.arguments)} for call in calls]
+        messages += [{"role": "tool", "content": save(**call.function.arguments)} for call in calls]
 
 
 def boto3_converse(prompt):
     import boto3
 
     client, messages = boto3.client("bedrock-runtime"), [{"role": "user", "content": [{"text": prompt}]}]
-    tool = {"toolSpec": {"name": "lookup", "description": DESCRIPTION, "inputSchema": {"json": SCHEMA}}}
+    tool = {"toolSpec": {"name": "save", "description": DESCRIPTION, "inputSchema": {"json": SCHEMA}}}
     while True:
         response = client.converse_stream(modelId="scripted", messages=messages, toolConfig={"tools": [tool]})
         content = _converse_content(response["stream"])
         results = [
-            {"toolResult": {"toolUseId": use["toolUseId"], "content": [{"text": lookup(**use["input"])}]}}
+            {"toolResult": {"toolUseId": use["toolUseId"], "content": [{"text": save(**use["input"])}]}}
             for block in content
             if (use := block.get("toolUse"))
         ]
@@ -124,7 +122,7 @@ def boto3_invoke(prompt):
         response = client.invoke_model_with_response_stream(modelId="scripted", body=body)
         content = _invoke_content(json.loads(event["chunk"]["bytes"]) for event in response["body"])
         results = [
-            {"type": "tool_result", "tool_use_id": block["id"], "content": lookup(**block["input"])}
+            {"type": "tool_result", "tool_use_id": block["id"], "content": save(**block["input"])}
             for block in content
             if block["type"] == "tool_use"
         ]

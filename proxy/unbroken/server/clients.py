@@ -18,11 +18,11 @@ DISCARD_OPEN_FRAGMENTS = ("claude-cli/", *CODEX, "opencode/")
 CODING_AGENTS = (*DISCARD_OPEN_FRAGMENTS, "GeminiCLI")
 
 # Neither agent documents that it discards cut text, so only what has been tested counts.
-OLDEST_CLAUDE_CODE = (2, 1, 358)
-OLDEST_CODEX = (0, 177, 0)
-RETRACTING_ENTRY_POINTS = ("cli", "sdk-cli")
+OLDEST_CLAUDE_CODE = (2, 1, 200)
+OLDEST_CODEX = (0, 177, 3)  # 0.160 leaves the cut text on the screen
 _VERSION = r"(\d{1,6})\.(\d{1,6})\.(\d{1,6})"
-_CLAUDE_CODE = re.compile(rf"claude-cli/{_VERSION}\S* \(external, (?P<entry_point>[\w-]+)")
+# Only in a terminal: `claude -p` and the Agent SDK may pass deltas to a program, which keeps both texts.
+_CLAUDE_CODE = re.compile(rf"claude-cli/{_VERSION}\S* \(external, cli[,)]")
 _CODEX_TERMINAL = re.compile(rf"codex-tui/{_VERSION}")
 
 
@@ -57,7 +57,6 @@ def _is_claude_code(headers: Headers, request: Document) -> bool:
     return bool(
         agent
         and _version(agent) >= OLDEST_CLAUDE_CODE
-        and agent["entry_point"] in RETRACTING_ENTRY_POINTS
         and (headers.get("x-app"), headers.get("X-Stainless-Lang")) == ("cli", "js")
         and "claude-code-" in headers.get("anthropic-beta", "")
         and session
@@ -72,6 +71,7 @@ def _is_codex_in_a_terminal(headers: Headers, request: Document) -> bool:
         agent
         and _version(agent) >= OLDEST_CODEX
         and headers.get("originator") == "codex-tui"
+        and "X-Stainless-Lang" not in headers  # every SDK of OpenAI's sends it, and Codex uses none
         and window
         and window == dig(request.get("client_metadata"), "x-codex-window-id")
     )
