@@ -20,7 +20,7 @@ from unbroken.journal import open_store
 from unbroken.journal.store import Batch
 from unbroken.recovery.events import Usage
 from unbroken.recovery.failures import Cause, Phase
-from unbroken.telemetry.record import Attempt, Outcome, Record, Stage
+from unbroken.telemetry.record import AttemptRecord, Outcome, Record, Stage
 
 RUNS = 5
 BATCH = 20_000
@@ -29,9 +29,11 @@ HOST = "api.anthropic.com"
 
 def request(number, started):
     """One in a hundred was cut and recovered."""
-    attempts = [Attempt(HOST, 0.0, age=12.5, first_output=0.8, status=200, bytes=48_000)]
+    attempts = [AttemptRecord(HOST, 0.0, age=12.5, first_output=0.8, status=200, bytes=48_000)]
     if cut := number % 100 == 0:
-        attempts.insert(0, Attempt(HOST, 0.0, 60.0, cause=Cause.RESET, phase=Phase.THINKING, transient=True))
+        attempts.insert(
+            0, AttemptRecord(HOST, 0.0, 60.0, cause=Cause.RESET, phase=Phase.THINKING, transient=True)
+        )
     return Record(
         f"ub_{random.Random(number).randbytes(10).hex()}",
         started,

@@ -16,9 +16,9 @@ from unbroken.dialects.jsontext import Document, nested_deeper_than
 from unbroken.dialects.markers import SEALED, SEALED_TEXT
 from unbroken.faults.scripts import APIS
 from unbroken.recovery.failures import Problem
-from unbroken.recovery.plan import Exposure
 from unbroken.recovery.policy import Seal
 from unbroken.recovery.roles import Continue
+from unbroken.recovery.rule import Exposure
 
 ROUNDS = int(os.environ.get("FUZZ_ROUNDS", "300"))
 MARK = "unbrokenVia10123abcd"

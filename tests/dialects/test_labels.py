@@ -10,8 +10,8 @@ from tests.support.rig import ANSWER, stream_of
 from unbroken.dialects import DIALECTS, find_endpoint, model_in_path
 from unbroken.dialects.jsontext import Document
 from unbroken.dialects.wires.eventstream import InvokeWire
-from unbroken.recovery.plan import Exposure
 from unbroken.recovery.policy import HOLD_ALL
+from unbroken.recovery.rule import Exposure
 
 DONE = b"data: [DONE]\n\n"
 

@@ -13,8 +13,8 @@ from unbroken.faults.provider import Act, Fault
 from unbroken.faults.scripts import Piece
 from unbroken.recovery.events import PROVIDER_TOOL, TEXT, THINKING, TOOL, UNKNOWN
 from unbroken.recovery.failures import Cause
-from unbroken.recovery.plan import Exposure
 from unbroken.recovery.policy import HOLD_ALL
+from unbroken.recovery.rule import Exposure
 from unbroken.recovery.verdicts import judge_response
 
 FOLDERS = ("anthropic", "openai-chat", "openai-responses", "gemini", "ollama", "bedrock", "llama-server")

@@ -17,6 +17,7 @@ from unbroken.faults.provider import Act, Fault
 from unbroken.faults.scripts import APIS
 from unbroken.journal import open_store
 from unbroken.journal.capture import Begin, Capture, digest
+from unbroken.transport.driver import Driver
 
 CAPTURE = {"journal": {"capture": True}}
 RECOVERY = Act(CALL, Fault("close", "tool")), Act(again(CALL))
@@ -156,7 +157,8 @@ async def test_a_rejected_request_has_no_evidence_and_is_not_told_to_turn_captur
 
 
 async def test_a_shell_that_sends_more_than_the_core_said_is_caught(start, monkeypatch):
-    monkeypatch.setattr("unbroken.server.attempt.Run.send", lambda run, data: run._outlet.send(data * 2))
+    send = Driver._send
+    monkeypatch.setattr(Driver, "_send", lambda driver, data: send(driver, data * 2))
     rig = await start(Act(ANSWER), top=CAPTURE)
     await rig.ask()
     assert "they differ" in (await unbroken("verify", await written(rig))).stderr
@@ -177,6 +179,15 @@ async def test_the_first_releases_journal_still_opens(tmp_path):
     assert (response.state, body.endswith(b"[DONE]\n\n")) == ("succeeded", True)
     assert await store.alias("resp_1") == ("resp_2", "")
     await store.close()
+
+
+async def test_the_first_releases_keyed_response_replays(start, tmp_path):
+    path = shutil.copy(ROOT / "tests/fixtures/journal-v1.sqlite3", tmp_path / "journal.db")
+    with closing(sqlite3.connect(path)) as db:
+        db.executescript("UPDATE responses SET expires = 1e12")
+    rig = await start(Act(status=500), top={"journal": str(path)})
+    result = await rig.ask("chat", {"Idempotency-Key": "fixture"})
+    assert (result.says(ANSWER), result.headers["Unbroken-Replayed"], rig.requests) == (True, "true", [0])
 
 
 def test_the_flag_names_the_store_and_the_file_keeps_its_settings(tmp_path):

@@ -14,7 +14,7 @@ from unbroken.config.journal import store_place
 from unbroken.journal import open_store
 from unbroken.journal.store import PIECE, Batch, Query, Response, State
 from unbroken.recovery.failures import Cause, Phase
-from unbroken.telemetry.record import Attempt, Outcome, Record
+from unbroken.telemetry.record import AttemptRecord, Outcome, Record
 
 RUNNING = Response("ub_1", "body-1", status=200, headers=(("Content-Type", "text/event-stream"),))
 DONE = replace(RUNNING, state=State.SUCCEEDED)
@@ -54,8 +54,10 @@ async def tidy(store):
 
 
 async def test_a_record_comes_back_as_it_was_written(connect):
-    cut = Attempt("a", 0.0, age=60.001, cause=Cause.RESET, phase=Phase.THINKING, transient=True, retried=True)
-    record = turn("ub_1", model="mödel \"'; --\u2028", attempts=[cut, Attempt("b", 61.5)])
+    cut = AttemptRecord(
+        "a", 0.0, age=60.001, cause=Cause.RESET, phase=Phase.THINKING, transient=True, retried=True
+    )
+    record = turn("ub_1", model="mödel \"'; --\u2028", attempts=[cut, AttemptRecord("b", 61.5)])
     await connect().write(batch(record))
     assert await connect().record("ub_1") == record
     assert await connect().record("ub_2") is None
@@ -72,11 +74,18 @@ async def test_a_changed_record_moves_to_the_end(connect):
 
 
 async def test_every_filter_selects(connect):
-    store, cut = connect(), Attempt("first", 0, cause=Cause.FIRST_OUTPUT)
+    store, cut = connect(), AttemptRecord("first", 0, cause=Cause.FIRST_OUTPUT)
     await store.write(
         batch(
-            turn("a", Outcome.FAILED, time=100.0, route="r", model="m", attempts=[cut, Attempt("second", 1)]),
-            turn("b", None, time=200.0, route="r", attempts=[Attempt("second-too", 0)]),
+            turn(
+                "a",
+                Outcome.FAILED,
+                time=100.0,
+                route="r",
+                model="m",
+                attempts=[cut, AttemptRecord("second", 1)],
+            ),
+            turn("b", None, time=200.0, route="r", attempts=[AttemptRecord("second-too", 0)]),
             *(turn(f"filler{n}", time=300.0) for n in range(600)),
         )
     )

@@ -11,8 +11,8 @@ from tests.support.rig import again, stream_of
 from unbroken.faults.scripts import APIS, Reply, ToolCall
 from unbroken.recovery.events import TEXT, THINKING, TOOL
 from unbroken.recovery.failures import Cause, Problem
-from unbroken.recovery.plan import Exposure
 from unbroken.recovery.policy import HOLD_ALL, Seal
+from unbroken.recovery.rule import Exposure
 
 HOLDS = (0, TOOL, TEXT | TOOL, THINKING | TOOL, HOLD_ALL)
 WORDS = ["plain", "naïve", "日本語", "\u2028", 'a"b', "{", "]", "\\", "data:", "\n\n", "🙂"]

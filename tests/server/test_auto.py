@@ -13,7 +13,7 @@ from tests.support.rig import ANSWER, TEXT_THEN_CALL, again, stream_of
 from unbroken.faults.provider import Act, Fault
 from unbroken.faults.scripts import APIS, Piece, Reply
 from unbroken.journal.timeline import timeline
-from unbroken.recovery.plan import Exposure
+from unbroken.recovery.rule import Exposure
 from unbroken.recovery.rungs import Rung
 
 every_api = pytest.mark.parametrize("api", APIS)

@@ -12,7 +12,7 @@ from unbroken.config import Address
 from unbroken.faults.provider import Act, Fault
 from unbroken.journal.advice import advise
 from unbroken.recovery.failures import Cause, Reason
-from unbroken.telemetry.record import Attempt, Outcome, Record
+from unbroken.telemetry.record import AttemptRecord, Outcome, Record
 
 TOKEN = "fake-access-token"
 
@@ -59,7 +59,7 @@ async def test_off_loopback_the_pages_need_the_token(start, page):
 
 
 def cut_at(age):
-    attempt = Attempt("gateway", 0, age, cause=Cause.RESET, transient=True)
+    attempt = AttemptRecord("gateway", 0, age, cause=Cause.RESET, transient=True)
     return Record("ub_1", 0, "POST", attempts=[attempt], outcome=Outcome.RECOVERED)
 
 

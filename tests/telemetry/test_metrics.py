@@ -11,7 +11,7 @@ from tests.deploy.instance import eventually
 from tests.deploy.traffic import KEY, faulty_proxy, send_one_of_each
 from tests.support.programs import ROOT, program
 from unbroken.recovery.failures import Cause, Phase, Reason
-from unbroken.telemetry.record import Attempt, Outcome, Record, Rejection
+from unbroken.telemetry.record import AttemptRecord, Outcome, Record, Rejection
 
 PAGE = ROOT / "docs" / "metrics.md"
 COUNTS = """
@@ -103,7 +103,9 @@ async def test_the_page_lists_exactly_the_metrics_and_their_labels(used):
 
 def test_the_page_names_every_label_value_log_field_and_alert():
     words = [value for values in (Outcome, Cause, Phase, Reason, Rejection) for value in values]
-    words += [field for field in Record.__struct_fields__ + Attempt.__struct_fields__ if field != "stages"]
+    words += [
+        field for field in Record.__struct_fields__ + AttemptRecord.__struct_fields__ if field != "stages"
+    ]
     words += re.findall(r"alert: (\w+)", (ROOT / "config/prometheus/alerts.yaml").read_text())
     page = PAGE.read_text()
     assert [word for word in words if f"`{word}`" not in page] == []

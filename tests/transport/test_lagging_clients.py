@@ -1,54 +1,19 @@
 """A client that reads more slowly than the provider writes still gets every byte, and the right ending."""
 
 import asyncio
-import socket
 import ssl
-from contextlib import asynccontextmanager, suppress
+from contextlib import suppress
 
 import pytest
 import trustme
 
-from tests.support.rig import ANSWER, Result, until
+from tests.support.lagging import lagging
+from tests.support.rig import ANSWER, until
 from unbroken.faults.provider import Act, Fault
 from unbroken.faults.scripts import APIS, Piece, Reply
 
 MORE_THAN_SOCKETS_HOLD = 12 << 20
 LONG = "x" * MORE_THAN_SOCKETS_HOLD
-BODY = b'{"stream":true,"model":"scripted","messages":[]}'
-CHAT = b"POST /test/v1/chat/completions HTTP/1.0\r\nContent-Length: %d\r\n\r\n%b" % (len(BODY), BODY)
-
-
-class Laggard:
-    """Speaks HTTP/1.0, so that a body needs no unframing, and reads nothing unless it is told to."""
-
-    def __init__(self, connection):
-        self._connection = connection
-        self._received = bytearray()
-
-    async def read(self):
-        data = await asyncio.wait_for(asyncio.get_running_loop().sock_recv(self._connection, 1 << 16), 20)
-        self._received += data
-        return data
-
-    async def rest(self, pause=0.0):
-        aborted = False
-        try:
-            while await self.read():  # noqa: ASYNC110
-                await asyncio.sleep(pause)
-        except ConnectionResetError:
-            aborted = True
-        head, _, body = bytes(self._received).partition(b"\r\n\r\n")
-        return Result("chat", int(head.split()[1]), {}, body, aborted)
-
-
-@asynccontextmanager
-async def lagging(rig, request=CHAT):
-    with socket.socket() as connection:
-        connection.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 1 << 16)
-        connection.connect(("127.0.0.1", rig.proxy.config.listen.port))
-        connection.sendall(request)
-        connection.setblocking(False)
-        yield Laggard(connection)
 
 
 def cut_behind(reply, part):
@@ -126,10 +91,10 @@ async def test_a_tls_upstream_that_closes_while_the_client_is_behind_loses_nothi
         await reader.readuntil(b"\r\n\r\n")
         writer.write(b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n")
         [turn], sent = rig.proxy.turns.values(), 0
-        while not turn.run.held_up:
+        while not turn.held_up:
             writer.write(chunk)
             sent += len(piece)
-            await until(lambda sent=sent: turn.run.record.bytes == sent)
+            await until(lambda sent=sent: turn.record.attempts[0].bytes == sent)
         for _ in range(3):  # one for each layer that could read ahead
             writer.write(chunk)
             sent += len(piece)

@@ -17,7 +17,6 @@ from unbroken.config.model import (
     Address,
     Config,
     JournalSettings,
-    Limits,
     Route,
     Secret,
     StorePlace,
@@ -32,7 +31,7 @@ from unbroken.config.routes import (
     read_secret,
     upstream_at,
 )
-from unbroken.recovery.policy import Policy, Retry, Seal
+from unbroken.recovery.policy import Limits, Policy, Retry, Seal
 
 LIMITS: dict[str, Callable[[str], Any]] = {
     **dict.fromkeys(("request_size", "requests_size", "event_size", "hold_size", "holds_size"), values.size),

@@ -6,10 +6,9 @@ import msgspec
 from yarl import URL
 
 from unbroken.dialects.markers import VIA
-from unbroken.recovery.policy import Policy, Timeouts
+from unbroken.recovery.policy import MIB, Limits, Policy, Timeouts
 from unbroken.recovery.roles import Continue
 
-MIB = 1 << 20
 DAY = 86400.0
 ROOT = ""
 """The name of a route that serves every path."""
@@ -94,18 +93,6 @@ class Route(msgspec.Struct, frozen=True):
     def index_of(self, mark: str) -> int:
         """The upstream with that mark, or the first if the route no longer has it."""
         return next((index for index in range(len(self.upstreams)) if self.mark(index) == mark), 0)
-
-
-class Limits(msgspec.Struct, frozen=True):
-    request_size: int = 64 * MIB
-    requests_size: int = 512 * MIB
-    json_depth: int | None = None
-    event_size: int = 32 * MIB
-    hold_size: int = 64 * MIB
-    holds_size: int = 256 * MIB
-    hold_time: float = 540.0
-    concurrent_requests: int = 8192
-    client_timeout: float = 120.0
 
 
 StorePlace = Path | Secret | bool

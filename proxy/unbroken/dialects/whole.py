@@ -16,11 +16,11 @@ def judge_message(content_type: str, body: bytes) -> tuple[Failure | None, Usage
     first = body.lstrip()[:1]
     if content_type == "text/html" and first == b"<":
         return Failure(Cause.MALFORMED, code="WebPage"), None
-    if content_type != "application/json" or first not in (b"{", b""):
+    if first != b"{" and (first or content_type != "application/json"):
         return None, None
     message = Document.parse(body)
     if message is None:
-        return Failure(Cause.EARLY_END), None
+        return Failure(Cause.EARLY_END) if content_type == "application/json" else None, None
     return judge_event(body) if message.get("error") else None, _usage(message)
 
 

@@ -11,7 +11,7 @@ from unbroken.config import Limits
 from unbroken.journal.store import Response, State
 from unbroken.recovery.memory import Pool, Share
 from unbroken.telemetry.logs import log
-from unbroken.telemetry.record import Outcome, Record
+from unbroken.telemetry.record import Record
 from unbroken.transport.outlet import MOST_BUFFERED, Outlet
 from unbroken.upstreams.headers import Headers
 
@@ -23,7 +23,7 @@ class Generation(Outlet):
     def __init__(
         self, record: Record, fingerprint: str, limits: Limits, pool: Pool, complete: Callable[[], bool]
     ) -> None:
-        """`complete` says whether a stream's bytes so far would pass for a whole answer."""
+        """`complete` says whether a client could tell from the bytes so far that the answer is over."""
         self.id = record.id
         self.headers: tuple[tuple[str, str], ...] = ()
         self.resumable = True
@@ -38,7 +38,9 @@ class Generation(Outlet):
         self._data = bytearray()
         self._kept_headers: tuple[tuple[str, str], ...] = ()
         self._visible = 0
-        self._head_visible = self._sized = self._whole = self._released = self._needed = False
+        self._head_visible = self._sized = self._whole = self._succeeded = self._released = self._needed = (
+            False
+        )
         self._positions: dict[object, int] = {}
         self._news = asyncio.Event()
         self._unattended: asyncio.Handle | None = None
@@ -49,7 +51,7 @@ class Generation(Outlet):
         self._kept_headers = tuple(pair for pair in self.headers if pair[0].lower() not in _NOT_KEPT)
         self._sized = "Content-Length" in headers
         bodiless = status in (204, 304) or headers.get("Content-Length") == "0"
-        self._head_visible = not bodiless and self._record.outcome is None
+        self._head_visible = not (bodiless or self._complete())
         self._wake()
 
     def send(self, data: bytes) -> bool:
@@ -60,8 +62,8 @@ class Generation(Outlet):
             self._stop_keeping()
         if not self.resumable:
             self._visible, self._head_visible = self.size, True
-        elif self._record.outcome is None and not self._complete():
-            self._visible = self.size - self._sized
+        elif not self._complete():
+            self._visible, self._head_visible = self.size - self._sized, True
         self._wake()
         return self.resumable or len(self._data) < MOST_BUFFERED
 
@@ -69,8 +71,8 @@ class Generation(Outlet):
         while not self.resumable and self._positions and len(self._data) >= MOST_BUFFERED:
             await self.wait()
 
-    async def finish(self) -> None:
-        self._whole = True
+    async def finish(self, success: bool = False) -> None:
+        self._whole, self._succeeded = True, success
 
     async def abort(self) -> None:
         self._whole = False
@@ -83,8 +85,7 @@ class Generation(Outlet):
         return Response(self.id, self._fingerprint, State.RUNNING, status, headers, self._visible)
 
     def ended(self) -> Response:
-        succeeded = self._record.outcome in (Outcome.OK, Outcome.RECOVERED)
-        if succeeded and 200 <= (self.status or 0) < 300:
+        if self._succeeded and 200 <= (self.status or 0) < 300:
             state = State.SUCCEEDED
         else:
             state = State.REFUSED if self._whole else State.BROKEN

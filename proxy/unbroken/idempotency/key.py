@@ -8,9 +8,9 @@ import msgspec
 
 from unbroken.config import Config
 from unbroken.config.values import is_credential
-from unbroken.server.intake import in_a_thread_if_large
 from unbroken.server.rejection import RejectedError
 from unbroken.telemetry.record import Rejection
+from unbroken.transport.threads import in_a_thread_if_large
 from unbroken.upstreams.headers import KEY_HEADERS, KEY_PARAMETERS, caller_of, split_query
 from unbroken.upstreams.outbound import Call
 

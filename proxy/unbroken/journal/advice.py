@@ -9,7 +9,7 @@ import msgspec
 from unbroken.recovery.failures import STALLS, Cause, Phase, Reason
 from unbroken.recovery.plan import PATIENT_WAIT
 from unbroken.recovery.rungs import LEAD_IN_CHARACTERS, LEAD_IN_SECONDS, Rung
-from unbroken.telemetry.record import Attempt, Outcome, Record
+from unbroken.telemetry.record import AttemptRecord, Outcome, Record
 
 ENOUGH = 3
 _LEAST_TIMEOUT = 5.0  # no hop's timer is shorter
@@ -86,7 +86,7 @@ def _for_a_known_delay(seconds: float) -> Remedy | None:
     return Remedy(f"retry.wait: {wait}", why, f"--wait {wait}")
 
 
-def _met_an_outage(attempt: Attempt) -> bool:
+def _met_an_outage(attempt: AttemptRecord) -> bool:
     return attempt.phase in (Phase.CONNECTING, Phase.WAITING) and attempt.cause not in STALLS
 
 
@@ -108,7 +108,7 @@ def _for_a_committed_turn(record: Record) -> Remedy | None:
     return Remedy("hold: all", why, "--hold all", certain=True)
 
 
-def _for_a_refusal_of_ours(attempt: Attempt) -> Remedy | None:
+def _for_a_refusal_of_ours(attempt: AttemptRecord) -> Remedy | None:
     if attempt.cause is Cause.TLS:
         return Remedy("ca_file", "The TLS handshake failed, as it does with a private CA.", "--ca-file")
     if attempt.cause is Cause.OVERSIZE:

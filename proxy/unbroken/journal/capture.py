@@ -5,14 +5,18 @@ This is a stored format. Fields may be added with defaults; none may change its 
 
 from collections.abc import Callable
 from hashlib import sha256
-from typing import Any
+from typing import Any, cast
 
 import msgspec
 
 from unbroken.dialects import StreamSpec
 from unbroken.recovery.failures import Failure, Problem
+from unbroken.recovery.memory import Share
+from unbroken.recovery.policy import Limits
 from unbroken.recovery.roles import Prefill
 from unbroken.recovery.stream import Stream
+
+_STEP_SIZE = 100  # a step takes memory however short it is
 
 
 class _Step(msgspec.Struct, tag=str.lower, tag_field="step", omit_defaults=True):
@@ -22,6 +26,8 @@ class _Step(msgspec.Struct, tag=str.lower, tag_field="step", omit_defaults=True)
 class Begin(_Step):
     mark: str = ""
     prefill: Prefill | None = None
+    attempt: int | None = None
+    """None in captures that have a `Begin` for every attempt."""
 
 
 class Feed(_Step):
@@ -61,7 +67,7 @@ class Capture(msgspec.Struct, omit_defaults=True):
     spec: StreamSpec | None = None
     steps: list[Step] = []
     bodies: dict[int, bytearray] = {}
-    """Answers that were no stream of events and so bypassed the core, by the index of their attempt."""
+    """Answers that did not go into the client's stream, by the index of their attempt."""
     delivered: bytearray = bytearray()
     truncated: bool = False
 
@@ -71,7 +77,8 @@ class Capture(msgspec.Struct, omit_defaults=True):
             return bytes(self.bodies[index])
         current, pieces = -1, []
         for step in self.steps:
-            current += isinstance(step, Begin)
+            if isinstance(step, Begin):
+                current = current + 1 if step.attempt is None else step.attempt
             if current == index and isinstance(step, Feed):
                 pieces.append(step.data)
         return b"".join(pieces)
@@ -111,7 +118,51 @@ def perform(step: Step, stream: Stream) -> bytes:
             return stream.fail(problem)
 
 
-class TapedStream:
+class Tape:
+    """Makes a capture. It hears from the transport what was sent, so that part owes nothing to the core."""
+
+    def __init__(self, request: str, limits: Limits, share: Share) -> None:
+        self.leading: Callable[[], int] = int
+        """The number of the attempt whose answer the client is getting."""
+        self._capture = Capture(request)
+        self._streamed: int | None = None
+        self._limits = limits
+        self._share = share
+
+    def stream(self, spec: StreamSpec) -> Stream:
+        self._capture.spec = spec
+        return cast(Stream, _TapedStream(spec.build(), self._note))
+
+    def receive(self, attempt: int, feed: Callable[[bytes], None], data: bytes) -> None:
+        if attempt != self._streamed and self._fits(len(data)):
+            self._capture.bodies.setdefault(attempt, bytearray()).extend(data)
+        feed(data)
+
+    def deliver(self, data: bytes) -> None:
+        if self._fits(len(data)):
+            self._capture.delivered += data
+
+    def close(self) -> bytes:
+        self._share.resize(0)
+        return self._capture.encode()
+
+    def _note(self, step: Step) -> None:
+        if isinstance(step, Begin):
+            step.attempt = self._streamed = self.leading()
+            self._capture.bodies.pop(step.attempt, None)
+        if self._fits(_STEP_SIZE + (len(step.data) if isinstance(step, Feed) else 0)):
+            self._capture.steps.append(step)
+
+    def _fits(self, size: int) -> bool:
+        if not self._capture.truncated:
+            total = self._share.resize(self._share.size + size)
+            self._capture.truncated = (
+                self._share.size > self._limits.hold_size or total > self._limits.holds_size
+            )
+        return not self._capture.truncated
+
+
+class _TapedStream:
     """Stands in for a `Stream`, and notes every call that changes it."""
 
     def __init__(self, stream: Stream, note: Callable[[Step], None]) -> None:

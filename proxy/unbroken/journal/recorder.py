@@ -10,6 +10,7 @@ from typing import TypeVar
 
 import msgspec
 
+from unbroken.journal.capture import digest
 from unbroken.journal.store import Batch, Opening, Store, StoreError
 from unbroken.telemetry.logs import log
 from unbroken.telemetry.metrics import Metrics
@@ -64,10 +65,11 @@ class Journal(Observer):
         self._queue(self._aliases, clients_id, (real_id, mark))
         self._urgent.set()  # the client's next turn may go to another replica
 
-    def note_capture(self, request: str, data: bytes) -> None:
+    def note_capture(self, record: Record, data: bytes) -> None:
+        record.capture = digest(data)  # the record vouches for it
         if self._captured + len(data) > MOST_CAPTURED:
             self._dropped.inc()
-        elif self._queue(self._captures, request, data):
+        elif self._queue(self._captures, record.id, data):
             self._captured += len(data)
 
     def note_opening(self, opening: Opening) -> None:

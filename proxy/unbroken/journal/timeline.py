@@ -8,7 +8,7 @@ from unbroken.journal.store import RUNNING
 from unbroken.recovery.failures import Cause, Reason
 from unbroken.recovery.rungs import Rung
 from unbroken.telemetry.logs import printable
-from unbroken.telemetry.record import Attempt, Record, Stage
+from unbroken.telemetry.record import AttemptRecord, Record, Stage
 
 _RUNGS = {
     Rung.HELD: "text waits for the end",
@@ -90,14 +90,14 @@ def _moments(record: Record) -> Iterator[tuple[float, str]]:
         yield record.detached, "the client left; the generation went on"
 
 
-def _failure(attempt: Attempt) -> str:
+def _failure(attempt: AttemptRecord) -> str:
     status = f"HTTP {attempt.status}" if attempt.cause is Cause.STATUS else attempt.cause
     what = " ".join(filter(None, (status, attempt.code)))
     kind = "cut" if attempt.transient else "error"
     return f"{kind}: {what} in phase {attempt.phase}, after {attempt.age:.3f}s and {attempt.bytes} bytes"
 
 
-def _decision(record: Record, attempt: Attempt) -> str:
+def _decision(record: Record, attempt: AttemptRecord) -> str:
     if attempt.retried:
         why = (
             "the failure is transient, and a retry is safe" if attempt.transient else "another try may answer"
@@ -106,7 +106,7 @@ def _decision(record: Record, attempt: Attempt) -> str:
     return f"not re-issued: {_because(record.reason)}" if record.reason else "not re-issued"
 
 
-def _given_up_at(attempt: Attempt) -> bool:
+def _given_up_at(attempt: AttemptRecord) -> bool:
     return attempt.cause is not None and not attempt.retried
 
 

@@ -4,9 +4,8 @@ import msgspec
 
 from unbroken.dialects import DIALECTS, StreamSpec
 from unbroken.journal.capture import Begin, Capture, End, Lift, digest, perform
-from unbroken.recovery.plan import Exposure
 from unbroken.recovery.policy import HOLD_AUTO, hold_name
-from unbroken.recovery.stream import Stream
+from unbroken.recovery.rule import obstacle
 from unbroken.telemetry.record import Outcome, Record
 
 _SUCCESSES = (Outcome.OK, Outcome.RECOVERED)
@@ -71,31 +70,29 @@ def _replay(record: Record, capture: Capture, spec: StreamSpec) -> bytes:
         record.rung,
     ):
         raise UnprovenError("the capture's dialect or hold is not the record's")
-    stream, out, attempts, complete = spec.build(), [], 0, False
+    stream, out, complete = spec.build(), [], False
+    begun: list[int] = []
     for step in capture.steps:
         if isinstance(step, Begin):
-            attempts += 1
-            _check_reissue(stream, step, attempts, complete)
+            begun.append(len(begun) if step.attempt is None else step.attempt)
+            if complete or obstacle(stream.exposure, False, can_continue=step.prefill is not None):
+                raise UnprovenError(f"attempt {begun[-1] + 1} was made when the rule allowed no further one")
         if isinstance(step, Lift) and not record.hold_lifted:
             raise UnprovenError("the hold was lifted, and the record names no limit that it had reached")
         out.append(perform(step, stream))
         complete |= isinstance(step, End) and stream.failure is None
-    if (attempts, stream.sealed) != (len(record.attempts), record.sealed):
+    answered = {number for number, attempt in enumerate(record.attempts) if attempt.bytes}
+    if (
+        not answered <= {*begun, *capture.bodies} <= {*range(len(record.attempts))}
+        or stream.sealed != record.sealed
+    ):
         raise UnprovenError("the capture and the record differ on how many attempts or seals there were")
-    succeeded, streamed = record.outcome in _SUCCESSES, attempts - 1 not in capture.bodies
+    succeeded, streamed = record.outcome in _SUCCESSES, record.answering not in capture.bodies
     if streamed and succeeded and not (stream.reader.complete and not stream.refused):
         raise UnprovenError("the record claims success, but the last attempt is not a complete answer")
     if complete and record.outcome in (Outcome.FAILED, Outcome.PROVIDER_ERROR):
         raise UnprovenError("the record claims a failure, but the last attempt is a complete answer")
     return b"".join(out)
-
-
-def _check_reissue(stream: Stream, step: Begin, number: int, complete: bool) -> None:
-    continued = stream.exposure is Exposure.TEXT and step.prefill is not None
-    if complete or not (
-        stream.exposure in (Exposure.NOTHING, Exposure.THINKING, Exposure.RETRACTABLE) or continued
-    ):
-        raise UnprovenError(f"attempt {number} was made when the rule allowed no further one")
 
 
 def _check_whole(record: Record, capture: Capture) -> str:
@@ -105,7 +102,9 @@ def _check_whole(record: Record, capture: Capture) -> str:
         attempt = record.attempts[index] if 0 <= index <= last else None
         if attempt is None or attempt.bytes != len(body):
             raise UnprovenError(f"the capture and the record differ on attempt {index + 1}")
-        fits = attempt.status == record.status and (record.outcome not in _SUCCESSES or index == last)
+        fits = attempt.status == record.status and (
+            record.outcome not in _SUCCESSES or index == record.answering
+        )
         if fits and body == capture.delivered:
             return f"the client got exactly the {size} bytes of attempt {index + 1}"
     if record.outcome is Outcome.CLIENT_LEFT and not size:

@@ -1,1 +1,1 @@
-"""The decisions, free of I/O: time and randomness are passed in. Start reading at `gate`."""
+"""A whole turn, free of I/O: time, chance and shared state are passed in. Start at `rule`, then `turn`."""

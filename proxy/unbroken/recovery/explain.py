@@ -34,14 +34,16 @@ _REASONS = {
 }
 
 
-def explain(reason: Reason, failure: Failure | None, phase: Phase, delivered: int) -> Problem:
-    advice = _REASONS.get(reason) or _committed(delivered)
+def explain(
+    reason: Reason, failure: Failure | None, phase: Phase, delivered: int = 0, lifted_at: str | None = None
+) -> Problem:
+    advice = _REASONS.get(reason) or _committed(delivered, lifted_at)
     if failure is None:
         return Problem(503, f"unbroken: {advice}", overload=False)
     detail = ", ".join(str(fact) for fact in (failure.status, failure.code) if fact)
     words = f' Its words: "{failure.message}"' if failure.message else ""
     what = f"{_CAUSES[failure.cause]} (cause: {failure.cause}{detail and ', ' + detail}; phase: {phase})"
-    if failure.cause in (Cause.STATUS, Cause.IN_BAND) and not failure.transient:
+    if failure.is_refusal:
         return Problem(failure.status or 400, failure.message or f"unbroken: {what}.", failure.code)
     if failure.cause in STALLS:
         status = 504
@@ -51,7 +53,9 @@ def explain(reason: Reason, failure: Failure | None, phase: Phase, delivered: in
     return Problem(status, f"unbroken: {what}. {advice}{words}", overload=overload)
 
 
-def _committed(delivered: int) -> str:
+def _committed(delivered: int, lifted_at: str | None) -> str:
+    if lifted_at:
+        return f"The hold had ended at limits.{lifted_at}, and part of the answer had left; raise that limit."
     if delivered & UNKNOWN:
         return "An event of an unknown kind had been delivered, so a retry could repeat it."
     if delivered & (TEXT | TOOL | METADATA):

@@ -66,6 +66,11 @@ class Failure(msgspec.Struct, frozen=True):
         return self.verdict in (Verdict.TRANSIENT, Verdict.RATE_LIMITED)
 
     @property
+    def is_refusal(self) -> bool:
+        """Whether the provider has said no for good."""
+        return self.cause in (Cause.STATUS, Cause.IN_BAND) and not self.transient
+
+    @property
     def providers_fault(self) -> bool:
         """Whether it says anything about the upstream's health."""
         if self.cause is Cause.STALE_CONNECTION or 400 <= (self.status or 0) < 500:

@@ -1,14 +1,15 @@
 """What to do after a failed attempt: the request's budgets, its chain of upstreams, and backoff."""
 
 from collections.abc import Callable, Sequence
-from enum import Enum, auto
 from operator import itemgetter
 
 import msgspec
 from msgspec.structs import replace
 
 from unbroken.recovery.failures import STALLS, Cause, Failure, Reason, Verdict
-from unbroken.recovery.policy import USUAL_WAIT, Policy, Retry
+from unbroken.recovery.policy import USUAL_WAIT, Policy, Retry, Timeouts
+from unbroken.recovery.roles import Continue
+from unbroken.recovery.rule import RULE, Exposure, Remedy, obstacle
 
 CLOCK_STEP = 0.002
 """Event loops keep time in milliseconds, so a shorter wait is none."""
@@ -17,21 +18,14 @@ PATIENT_WAIT = 60.0
 _MOST_JITTER = 10.0
 
 
-class Exposure(Enum):
-    """How far the turn has gone, which alone decides whether re-issuing it is safe."""
-
-    NOTHING = auto()
-    THINKING = auto()
-    RETRACTABLE = auto()  # text, which this client discards when a retry follows
-    TEXT = auto()  # committed, but by text that an upstream could continue
-    COMMITTED = auto()
-    PROVIDER_TOOL = auto()
-
-
-class Link(msgspec.Struct):
+class Candidate(msgspec.Struct):
     """One upstream of the chain, and this request's history with it."""
 
-    continues: bool = False
+    name: str
+    mark: str = ""
+    """What goes on its signatures. Only a fallback has one."""
+    timeouts: Timeouts = Timeouts()
+    continues: Continue = Continue.NO
     usable: bool = True
     failures: int = 0
     stalls: int = 0
@@ -45,8 +39,10 @@ def backoff(retry: Retry, failures: int, chance: float) -> float:
 
 
 class Plan:
+    """Where and when the next attempt goes, and whether the budgets allow one."""
+
     def __init__(
-        self, policy: Policy, links: Sequence[Link], side_effects: bool, random: Callable[[], float]
+        self, policy: Policy, candidates: Sequence[Candidate], side_effects: bool, random: Callable[[], float]
     ) -> None:
         self._policy = policy
         self._retry = policy.retry
@@ -54,11 +50,13 @@ class Plan:
         self._random = random
         self._attempts = 0
         self._regenerations = 0
-        self._probe_next = False
+        self._probe_next = self._hedged = False
         self.probing = False
         """Whether the current attempt is a probe, which `retry.attempts` does not count."""
-        self.links = links
-        self.first = self.current = next(index for index, link in enumerate(links) if link.usable)
+        self.candidates = candidates
+        self.first = self.current = next(
+            index for index, candidate in enumerate(candidates) if candidate.usable
+        )
         self.wait_left = USUAL_WAIT if policy.retry.wait is None else policy.retry.wait
         self._may_wait_long = self.wait_left > PATIENT_WAIT
 
@@ -66,18 +64,20 @@ class Plan:
     def on_fallback(self) -> bool:
         return self.current != self.first
 
-    def candidates(self, exposure: Exposure) -> list[int]:
+    def _usable(self, exposure: Exposure) -> list[int]:
         """The upstreams that may take the next attempt, starting with the current one."""
-        order = [*range(self.current, len(self.links)), *range(self.current)]
-        continuing = exposure is Exposure.TEXT
-        return [i for i in order if self.links[i].usable and (self.links[i].continues or not continuing)]
+        order = [*range(self.current, len(self.candidates)), *range(self.current)]
+        continuing = RULE[exposure] is Remedy.CONTINUE
+        return [
+            i for i in order if self.candidates[i].usable and (self.candidates[i].continues or not continuing)
+        ]
 
     def choose(self, exposure: Exposure, now: float, open_until: Callable[[int], float]) -> tuple[int, float]:
         """The upstream for the next attempt, and the wait for it. An open breaker is passed over."""
         waits = {}
-        for upstream in self.candidates(exposure):
+        for upstream in self._usable(exposure):
             closes_at = open_until(upstream)
-            wait = waits[upstream] = max(self.links[upstream].ready_at, closes_at, now) - now
+            wait = waits[upstream] = max(self.candidates[upstream].ready_at, closes_at, now) - now
             if closes_at <= now and self.fits(wait):
                 return upstream, wait
         return min(waits.items(), key=itemgetter(1))
@@ -91,19 +91,31 @@ class Plan:
         self._probe_next = False
         self._attempts += not self.probing
 
-    def unsafe(self, exposure: Exposure) -> Reason | None:
-        """What forbids re-issuing a request that the provider has started, whatever the budgets say."""
-        if self._side_effects:
-            return Reason.SIDE_EFFECTS
-        if exposure is Exposure.PROVIDER_TOOL:
-            return Reason.PROVIDER_TOOL
-        if exposure is Exposure.COMMITTED or (exposure is Exposure.TEXT and not self.candidates(exposure)):
-            return Reason.COMMITTED
-        return None
+    def unsafe(self, exposure: Exposure, started: bool = True) -> Reason | None:
+        return obstacle(exposure, self._side_effects and started, can_continue=bool(self._usable(exposure)))
+
+    def may_start_over(self, exposure: Exposure) -> bool:
+        return not obstacle(exposure, self._side_effects, can_continue=False)
+
+    def may_hedge(self, exposure: Exposure, sealed: int) -> bool:
+        return self.may_start_over(exposure) and not (self._hedged or self.spent(exposure, True, sealed))
+
+    def hedge(
+        self, now: float, open_until: Callable[[int], float], allowed: Callable[[int], bool]
+    ) -> int | None:
+        """The upstream for the request's one hedge: the next that is ready, or else the same."""
+        self._hedged = True
+        order = [*self._usable(Exposure.NOTHING)[1:], self.current]
+        ready = [i for i in order if max(open_until(i), self.candidates[i].ready_at) <= now]
+        if not (ready and allowed(self.current)):
+            return None
+        self._attempts += 1
+        self._regenerations += 1
+        return ready[0]
 
     def spent(self, exposure: Exposure, produced: bool, sealed: int) -> Reason | None:
         """The budget, if any, that leaves no retry for a cut at this moment."""
-        if exposure is Exposure.THINKING and sealed >= self._retry.sealed:
+        if RULE[exposure] is Remedy.SEAL and sealed >= self._retry.sealed:
             return Reason.SEALED
         if produced and self._regenerations >= self._retry.regenerations:
             return Reason.REGENERATIONS
@@ -131,11 +143,10 @@ class Plan:
             failure = replace(failure, verdict=Verdict.RATE_LIMITED)
         if self._endless(failure):
             self.wait_left = max(self.wait_left, PATIENT_WAIT + self._retry.max_backoff)
-        reason = self.unsafe(exposure)
-        if reason and not (reason is Reason.SIDE_EFFECTS and failure.never_started):
+        if reason := self.unsafe(exposure, started=not failure.never_started):
             return reason
 
-        self._note(failure, now)
+        self.note(failure, now)
         order = self._preference(failure, exposure)
         if not order:
             return Reason.PERMANENT
@@ -145,25 +156,25 @@ class Plan:
             return reason
 
         for upstream in order:
-            if not self.fits(self.links[upstream].ready_at - now):
+            if not self.fits(self.candidates[upstream].ready_at - now):
                 continue
             # A request's first retry is free, and so is its first attempt on each fallback.
-            free = self._attempts < 2 or not self.links[upstream].failures or not self._retry.budget
+            free = self._attempts < 2 or not self.candidates[upstream].failures or not self._retry.budget
             if reason is None and not (free or may_retry(upstream)):
                 reason = Reason.BUDGET
             if reason is None or probe:
                 self._regenerations += produced
                 self.current, self._probe_next = upstream, reason is not None
                 if reason:
-                    self._slow_down(self.links[upstream], now)
+                    self._slow_down(self.candidates[upstream], now)
                 return None
         return Reason.WAIT if probe else reason or Reason.WAIT
 
-    def _slow_down(self, link: Link, now: float) -> None:
+    def _slow_down(self, candidate: Candidate, now: float) -> None:
         """A probe spares the provider, even one whose hints keep asking for the next try at once."""
         cooldown = self._policy.breaker.cooldown if self._policy.breaker else 0.0
-        pause = max(cooldown, min(backoff(self._retry, link.failures, 0.0), self.wait_left))
-        link.ready_at = max(link.ready_at, now + pause)
+        pause = max(cooldown, min(backoff(self._retry, candidate.failures, 0.0), self.wait_left))
+        candidate.ready_at = max(candidate.ready_at, now + pause)
 
     def _may_pass_over(self, failure: Failure) -> bool:
         """Whether a permanent error rules out only the upstream that gave it."""
@@ -171,24 +182,24 @@ class Plan:
             return False
         return self.on_fallback or failure.cause is Cause.TLS or failure.verdict in self._policy.fallback_on
 
-    def _note(self, failure: Failure, now: float) -> None:
-        link = self.links[self.current]
-        link.failures += 1
-        link.stalls += failure.cause in STALLS
-        link.usable = failure.transient
+    def note(self, failure: Failure, now: float) -> None:
+        candidate = self.candidates[self.current]
+        candidate.failures += 1
+        candidate.stalls += failure.cause in STALLS
+        candidate.usable = failure.transient
         if failure.retry_after is None:
-            link.ready_at = now + backoff(self._retry, link.failures, self._random())
+            candidate.ready_at = now + backoff(self._retry, candidate.failures, self._random())
         else:
             spread = min(failure.retry_after / 10, _MOST_JITTER)
             jitter = min(spread * self._random(), self.wait_left - failure.retry_after)
-            link.ready_at = now + failure.retry_after + max(jitter, 0.0)
+            candidate.ready_at = now + failure.retry_after + max(jitter, 0.0)
 
     def _preference(self, failure: Failure, exposure: Exposure) -> list[int]:
         """One more try on the same upstream, unless it stalled or that try is needed to reach the rest."""
-        order = self.candidates(exposure)
-        untried = sum(not self.links[i].failures for i in order)
+        order = self._usable(exposure)
+        untried = sum(not self.candidates[i].failures for i in order)
         stay = (
-            self.links[self.current].failures == 1
+            self.candidates[self.current].failures == 1
             and failure.cause not in STALLS
             and not self.probing
             and self._retry.attempts - self._attempts > untried

@@ -12,6 +12,7 @@ HOLDABLE = {"thinking": THINKING, "text": TEXT, "tools": TOOL}
 HOLD_ALL = THINKING | TEXT | TOOL
 HOLD_AUTO = -1
 """No set of kinds: each request gets a rung that suits its client."""
+MIB = 1 << 20
 USUAL_WAIT = 45.0
 AGENT_WAIT = 300.0
 
@@ -48,11 +49,24 @@ class Timeouts(msgspec.Struct, frozen=True):
     silence: float | None = 360.0
     progress: float | None = 900.0
     first_output: float | None = None
+    hedge: float | None = None
 
 
 class BreakerPolicy(msgspec.Struct, frozen=True):
     failures: int = 5
     cooldown: float = 2.0
+
+
+class Limits(msgspec.Struct, frozen=True):
+    request_size: int = 64 * MIB
+    requests_size: int = 512 * MIB
+    json_depth: int | None = None
+    event_size: int = 32 * MIB
+    hold_size: int = 64 * MIB
+    holds_size: int = 256 * MIB
+    hold_time: float = 540.0
+    concurrent_requests: int = 8192
+    client_timeout: float = 120.0
 
 
 class Policy(msgspec.Struct, frozen=True):

@@ -22,9 +22,9 @@ from unbroken.recovery.events import (
 from unbroken.recovery.failures import Cause, Failure, Phase, Problem, Verdict
 from unbroken.recovery.gate import Gate
 from unbroken.recovery.joiner import SHORTEST_ECHO, Joiner, RefusedError, UncheckedJoiner, prefill_for
-from unbroken.recovery.plan import Exposure
 from unbroken.recovery.policy import Seal
 from unbroken.recovery.roles import BrokenStreamError, Continue, Envelope, Prefill, Reader
+from unbroken.recovery.rule import Exposure
 from unbroken.recovery.rungs import Rung
 
 _DELTAS = (THINKING | DELTA, TEXT | DELTA)

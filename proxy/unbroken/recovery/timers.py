@@ -47,7 +47,7 @@ class Watchdog:
     def shortest(self) -> float:
         """No event can bring a deadline nearer than this, so looking this often misses none."""
         limits = self._timeouts
-        return min(filter(None, (LINGER, limits.idle, limits.silence, limits.progress, limits.first_output)))
+        return min(filter(None, (LINGER, *msgspec.structs.astuple(limits)[1:])))
 
     def excuse(self, seconds: float) -> None:
         """Take out time during which the client was the slow side."""

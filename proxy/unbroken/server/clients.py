@@ -38,8 +38,8 @@ def with_defaults(policy: Policy, user_agent: str) -> Policy:
 
 
 def choose_rung(call: Call) -> Rung | None:
-    """None unless it is a stream under `hold: auto`."""
-    if call.policy.hold != HOLD_AUTO or not call.facts.streaming or call.document is None:
+    """None unless it is a known API under `hold: auto`."""
+    if call.policy.hold != HOLD_AUTO or call.document is None:
         return None
     if call.headers.get("User-Agent", "").startswith("codex_exec/"):
         return Rung.HELD

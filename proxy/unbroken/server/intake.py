@@ -7,7 +7,6 @@ from typing import TypeVar
 from urllib.parse import quote
 
 from aiohttp import web
-from aiohttp.http import HttpProcessingError
 from msgspec.structs import replace
 
 from unbroken.config import Limits, values
@@ -22,20 +21,15 @@ from unbroken.server import clients
 from unbroken.server.aliases import Aliases
 from unbroken.server.rejection import RejectedError
 from unbroken.telemetry.record import Rejection
+from unbroken.transport.threads import in_a_thread_if_large
+from unbroken.transport.upload import BrokenUploadError, read_upload
 from unbroken.upstreams.headers import Headers
 from unbroken.upstreams.outbound import Call
 
 T = TypeVar("T")
 
-LARGE = 1 << 19
 DEPTH_THAT_ALWAYS_PARSES = 800
 _STORED_RESPONSE = re.compile(r"(?<=/responses/)[^/]+")
-_SLOWEST_UPLOAD = 1024  # bytes a second, on average, once `client_timeout` has passed
-
-
-async def in_a_thread_if_large(size: int, work: Callable[[], T]) -> T:
-    """Work on a large body happens in a thread, so that other streams keep flowing."""
-    return await asyncio.to_thread(work) if size > LARGE else work()
 
 
 def take_policy(policy: Policy, headers: Headers) -> Policy:
@@ -64,28 +58,16 @@ async def read_body(request: web.BaseRequest, limits: Limits, share: Share) -> b
         return b""
     if (request.content_length or 0) > limits.request_size:
         raise _too_large(limits)
-    if request.headers.get("Expect", "").lower() == "100-continue" and request.transport:
-        request.transport.write(b"HTTP/1.1 100 Continue\r\n\r\n")
-
-    loop = asyncio.get_running_loop()
-    content, chunks, size, started = request.content, [], 0, loop.time()
     try:
-        while not content.at_eof():
-            chunk = content.read_nowait()
-            if not chunk:
-                patience = min(loop.time(), started + size / _SLOWEST_UPLOAD) + limits.client_timeout
-                async with asyncio.timeout_at(patience):
-                    chunk = await content.readany()
-            chunks.append(chunk)
-            size += len(chunk)
-            # Bytes count as they arrive: a declared length alone must not let idle clients fill the pool.
-            _reserve(size, size, limits, share)
+        # Bytes count as they arrive: a declared length alone must not let idle clients fill the pool.
+        return await read_upload(
+            request, limits.client_timeout, lambda size: _reserve(size, size, limits, share)
+        )
     except TimeoutError:
         message = f"the request's body arrived too slowly (limits.client_timeout: {limits.client_timeout:g}s)"
         raise RejectedError(Rejection.CLIENT_TIMEOUT, 408, message) from None
-    except (HttpProcessingError, web.RequestPayloadError):
+    except BrokenUploadError:
         raise RejectedError(Rejection.BAD_REQUEST, 400, "the request's body is not valid HTTP") from None
-    return await in_a_thread_if_large(size, lambda: b"".join(chunks))
 
 
 async def understand(call: Call, limits: Limits, share: Share, aliases: Aliases) -> None:
@@ -140,7 +122,7 @@ def _inspect(call: Call, path: str, body: bytes, limits: Limits) -> None:
     ways = {upstream.continues for upstream in call.route.upstreams}
     by_prefill = dialect.takes_prefill and Continue.PREFILL in ways
     continuable = (by_prefill or Continue.PROMPT in ways) and dialect.can_continue(document)
-    call.dialect, call.document = dialect, document
+    call.dialect, call.document, call.creates = dialect, document, not endpoint.repeatable
     call.has_markers = dialect.may_hold_markers(path, body)
     call.facts = replace(
         facts,

@@ -14,6 +14,7 @@ from unbroken.dialects import find_endpoint
 from unbroken.idempotency import KeyedRequests
 from unbroken.idempotency.key import read_key
 from unbroken.journal import open_store
+from unbroken.journal.capture import Tape
 from unbroken.recovery.explain import explain
 from unbroken.recovery.failures import Phase, Reason
 from unbroken.recovery.memory import Share
@@ -23,24 +24,26 @@ from unbroken.server.rejection import RejectedError
 from unbroken.server.routing import find_route
 from unbroken.server.services import Services
 from unbroken.server.sharing import share_breakers
-from unbroken.server.streaming import StreamRelay
-from unbroken.server.taping import Taping
-from unbroken.server.turn import Turn
+from unbroken.server.turns import setting_for
 from unbroken.status import status_pages
 from unbroken.telemetry.logs import log
 from unbroken.telemetry.record import Outcome, Record, Rejection, new_request_id
+from unbroken.transport.driver import Driver
 from unbroken.transport.outlet import ClientOutlet, Outlet
 from unbroken.transport.websocket import relay_websocket, wants_websocket
 from unbroken.upstreams.headers import end_to_end
+from unbroken.upstreams.health import RouteHealth
 from unbroken.upstreams.outbound import Call
 
 Handler = Callable[[web.BaseRequest], Awaitable[web.StreamResponse]]
 
 
 class Proxy:
+    """The front door: it admits a request, works out what it is, and hands it to a turn."""
+
     def __init__(self, config: Config) -> None:
         self.services = services = Services(open_store(config.journal))
-        self.turns: dict[str, Turn] = {}
+        self.turns: dict[str, Driver] = {}
         self.pages: dict[str, Handler] = status_pages(services, self.turns)
         """What answers under /_unbroken/, by the path's next segment."""
         self.ready = True
@@ -48,8 +51,7 @@ class Proxy:
         self.active = 0
         self.idle = asyncio.Event()
         self.idle.set()
-        self._keyed = KeyedRequests(services.journal, self._is_complete)
-        self._taping = Taping(services) if config.journal.capture and services.journal.store else None
+        self._keyed = KeyedRequests(services.journal, lambda request: self.turns[request].turn.concluding)
         share_breakers(services, lambda: self.config)
         self.configure(config)
         services.metrics.gauge("active_requests", "Requests in progress.", lambda: self.active)
@@ -96,7 +98,7 @@ class Proxy:
         except Exception:
             log.exception("request %s met a bug", record.id)
             record.outcome, record.reason = Outcome.FAILED, Reason.INTERNAL
-            problem = explain(Reason.INTERNAL, None, Phase.WAITING, 0)
+            problem = explain(Reason.INTERNAL, None, Phase.WAITING)
             await (outlet.abort() if outlet.status else outlet.complain(None, problem, {}))
         finally:
             body.resize(0)
@@ -187,7 +189,7 @@ class Proxy:
         await intake.understand(call, config.limits, body, self.services.aliases)
         record.dialect, record.model = call.dialect.name if call.dialect else None, call.facts.model
         record.streaming, record.hold = call.facts.streaming, hold_name(policy.hold)
-        record.rung = call.rung
+        record.rung = call.rung if call.facts.streaming else None
         self.services.tell(lambda observer: observer.started(record, headers.get("traceparent")))
         if key is None:
             return await self.play(call, outlet, record, config)
@@ -196,21 +198,19 @@ class Proxy:
         )
 
     async def play(self, call: Call, outlet: Outlet, record: Record, config: Config) -> None:
-        if self._taping:
-            outlet = self._taping.start(outlet, record, config.limits)
-        turn = self.turns[record.id] = Turn(call, outlet, record, config.limits, self.services)
+        services, limits = self.services, config.limits
+        capturing = config.journal.capture and services.journal.store
+        tape = Tape(record.id, limits, Share(services.captured)) if capturing else None
+        health = RouteHealth(services.health, call, record.id)
+        setting = setting_for(call, health, limits, services.held, tape)
+        driver = self.turns[record.id] = Driver(call, setting, health, outlet, record, services, tape)
         try:
-            await turn.play()
+            await driver.play()
         finally:
             del self.turns[record.id]
             call.body, call.document = b"", None  # a turn's own cycles would keep them until a collection
-            if self._taping:
-                self._taping.file(record)
-
-    def _is_complete(self, request: str) -> bool:
-        run = self.turns[request].run
-        relay = run.relay if run else None
-        return isinstance(relay, StreamRelay) and (relay.decided or relay.stream.reader.complete)
+            if tape:
+                services.journal.note_capture(record, tape.close())
 
     def _check_room(self, config: Config) -> None:
         soon = {"Retry-After": "1"}

@@ -6,6 +6,7 @@ from urllib.parse import unquote
 from unbroken.config import Config, Route
 from unbroken.config.model import ROOT
 from unbroken.config.values import suggest
+from unbroken.recovery.failures import Failure, Problem
 from unbroken.server.rejection import RejectedError
 from unbroken.telemetry.record import Rejection
 
@@ -38,8 +39,13 @@ def find_route(config: Config, path: str) -> tuple[Route, str]:
     raise RejectedError(Rejection.UNKNOWN_ROUTE, 404, f"there is no route named {name[:60]!r}; {advice}")
 
 
-def advice_for_404(path: str, body: bytes) -> str | None:
+def explain_404(path: str, failure: Failure) -> Problem | None:
     """`path` is what the upstream was asked for."""
+    advice = _mistake_in(path, failure.message)
+    return Problem(404, f'unbroken: {advice} It said: "{failure.message}"', failure.code) if advice else None
+
+
+def _mistake_in(path: str, message: str) -> str | None:
     if doubled := re.search(rf"({_VERSION}){_VERSION}/", path):
         return (
             f"the upstream has no {path}: the version is there twice. Remove {doubled[1]} from the client's "
@@ -47,7 +53,7 @@ def advice_for_404(path: str, body: bytes) -> str | None:
         )
     if doubled := _DOUBLED_ENDPOINT.search(path):
         return f"the upstream has no {path}. A base URL must not end in {doubled[1]}: the client adds that."
-    about_a_model = re.search(rb"(?i)\b(model|deployment)(?!s)", body)
+    about_a_model = re.search(r"(?i)\b(model|deployment)(?!s)", message)
     if _VERSIONED_APIS.search(path) and not re.search(_VERSION + "/", path) and not about_a_model:
         return f"the upstream has no {path}. The client's base URL probably needs /v1 at its end."
     return None

@@ -8,6 +8,8 @@ from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from msgspec.structs import replace
 
 from unbroken.config import Config
+from unbroken.recovery.failures import Reason
+from unbroken.recovery.messages import Interrupted
 from unbroken.server.proxy import Proxy
 from unbroken.telemetry.logs import log
 from unbroken.transport.listener import Listener
@@ -36,7 +38,7 @@ class Running:
         """End what still runs with its dialect's error."""
         self.proxy.ready = self.proxy.accepting = False
         for turn in list(self.proxy.turns.values()):
-            turn.interrupt()
+            turn.tell(Interrupted(Reason.SHUTDOWN))
         with suppress(TimeoutError):
             async with asyncio.timeout(_LAST_WORDS):
                 await self.proxy.idle.wait()

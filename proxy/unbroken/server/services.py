@@ -3,13 +3,11 @@
 import asyncio
 from collections.abc import Callable
 
-from unbroken.dialects import StreamSpec
 from unbroken.journal.recorder import Journal
 from unbroken.journal.store import Store
 from unbroken.recovery.memory import Pool
-from unbroken.recovery.stream import Stream
-from unbroken.server.aliases import Aliases, JournalledAliases
-from unbroken.server.attempt import Relay
+from unbroken.recovery.messages import Remember
+from unbroken.server.aliases import Alias, Aliases, JournalledAliases
 from unbroken.telemetry.logs import RequestLog, log
 from unbroken.telemetry.metrics import Metrics
 from unbroken.telemetry.record import Observer, Record
@@ -24,13 +22,17 @@ class Services:
         self.health = Health(self.loop.time)
         self.bodies = Pool()
         self.held = Pool()
+        self.captured = Pool()
         self.metrics = Metrics(self.health)
         self.journal = Journal(store, self.metrics)
         self.aliases: Aliases = JournalledAliases(self.journal)
         self.observers: list[Observer] = [self.metrics, RequestLog(), self.journal]
-        # A capture replaces these two, to see the bytes of each attempt.
-        self.new_stream: Callable[[StreamSpec, Record], Stream] = lambda spec, record: spec.build()
-        self.feed_of: Callable[[Relay, Record], Callable[[bytes], None]] = lambda relay, record: relay.feed
+
+    def announce(self, record: Record) -> None:
+        self.tell(lambda observer: observer.advanced(record))
+
+    def remember(self, alias: Remember) -> None:
+        self.aliases.remember(alias.clients_id, Alias(alias.real_id, alias.mark))
 
     def tell(self, news: Callable[[Observer], None]) -> None:
         for observer in self.observers:

@@ -7,9 +7,9 @@ from contextlib import suppress
 import msgspec
 from aiohttp import web
 
-from unbroken.server.turn import Turn
 from unbroken.status.progress import checkpoint, progress
 from unbroken.telemetry.record import Observer, Record, new_request_id
+from unbroken.transport.driver import Driver
 
 CHECKPOINT_EVERY = 2.0
 MOST_WATCHERS = 64
@@ -35,7 +35,7 @@ class _Watcher:
 
 
 class Events(Observer):
-    def __init__(self, turns: Mapping[str, Turn]) -> None:
+    def __init__(self, turns: Mapping[str, Driver]) -> None:
         self._turns = turns
         self._watchers: set[_Watcher] = set()
 
@@ -85,7 +85,7 @@ class Events(Observer):
                 async with asyncio.timeout_at(last + CHECKPOINT_EVERY):
                     await watcher.news.wait()
 
-    def _watched(self, watcher: _Watcher) -> Iterator[Turn]:
+    def _watched(self, watcher: _Watcher) -> Iterator[Driver]:
         return (turn for request, turn in self._turns.items() if watcher.only in (None, request))
 
     def _announce(self, request: str, event: bytes) -> None:

@@ -4,8 +4,8 @@ import time
 
 import msgspec
 
-from unbroken.server.turn import Turn
 from unbroken.telemetry.record import Record, Stage
+from unbroken.transport.driver import Driver
 
 
 class Progress(msgspec.Struct):
@@ -41,14 +41,14 @@ def progress(record: Record) -> Progress:
     )
 
 
-def checkpoint(turn: Turn, since: float, now: float) -> Checkpoint:
+def checkpoint(driver: Driver, since: float, now: float) -> Checkpoint:
     """What happened after `since`. Both times are the event loop's."""
-    point, run = Checkpoint(*msgspec.structs.astuple(progress(turn.record))), turn.run
-    if run is None or run.answer is None:
+    point, attempt = Checkpoint(*msgspec.structs.astuple(progress(driver.record))), driver.turn.attempt
+    if attempt is None or not attempt.status:
         return point
     # The watchdog counts from the attempt's start, and from its headers, before anything has come.
-    watchdog, streamed = run.watchdog, run.relay.situation().streaming
-    if run.record.first_output is not None if streamed else run.record.bytes:
+    watchdog = attempt.watchdog
+    if attempt.has_output if attempt.expects_events else attempt.record.bytes:
         point.output_advanced = watchdog.last_output > since
         point.since_output = round(max(now - watchdog.last_output, 0), 3)
     heard = max(watchdog.last_bytes, watchdog.last_output)

@@ -14,10 +14,10 @@ from unbroken import __version__
 from unbroken.journal.advice import advise
 from unbroken.journal.store import Query, StoreError
 from unbroken.server.services import Services
-from unbroken.server.turn import Turn
 from unbroken.status.events import CHECKPOINT_EVERY
 from unbroken.status.progress import checkpoint
 from unbroken.telemetry.record import Observer, Outcome, Record
+from unbroken.transport.driver import Driver
 
 CONSIDERED = 1000
 LISTED = 50
@@ -25,7 +25,7 @@ _REMEMBERED = 200  # for when the journal is off, down, or a moment behind
 
 
 class Summary(Observer):
-    def __init__(self, services: Services, turns: Mapping[str, Turn]) -> None:
+    def __init__(self, services: Services, turns: Mapping[str, Driver]) -> None:
         self._services = services
         self._turns = turns
         self._latest: deque[Record] = deque(maxlen=_REMEMBERED)

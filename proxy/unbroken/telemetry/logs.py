@@ -7,7 +7,7 @@ from typing import Any, TextIO
 
 import msgspec
 
-from unbroken.telemetry.record import Attempt, Observer, Outcome, Record
+from unbroken.telemetry.record import AttemptRecord, Observer, Outcome, Record
 
 log = logging.getLogger("unbroken")
 _ENCODER = msgspec.json.Encoder()
@@ -29,7 +29,7 @@ def describe(record: Record) -> str:
     return " ".join(str(word) for word in words if word)
 
 
-def describe_failure(attempt: Attempt) -> str:
+def describe_failure(attempt: AttemptRecord) -> str:
     status = attempt.status if (attempt.status or 0) >= 300 else None
     what = " ".join(str(word) for word in (attempt.cause, status, attempt.code) if word)
     return f"{what} in {attempt.phase} after {attempt.age:.1f}s"

@@ -18,7 +18,7 @@ from prometheus_client.registry import Collector
 from unbroken import __version__
 from unbroken.config import Config
 from unbroken.recovery.failures import Reason
-from unbroken.telemetry.record import Attempt, Observer, Outcome, Record, Rejection
+from unbroken.telemetry.record import AttemptRecord, Observer, Outcome, Record, Rejection
 from unbroken.upstreams.health import Health
 
 SECONDS = (0.1, 0.25, 0.5, 1, 2.5, 5, 10, 20, 45, 90, 180, 360, 900)
@@ -121,7 +121,7 @@ class Metrics(Observer):
         )
 
 
-def _result(attempt: Attempt, record: Record) -> str:
+def _result(attempt: AttemptRecord, record: Record) -> str:
     if attempt.cause:
         return "cut" if attempt.transient else "error"
     return "answered" if record.upstream else "abandoned"

@@ -11,7 +11,7 @@ from opentelemetry.sdk.trace.export import BatchSpanProcessor
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
 from unbroken import __version__
-from unbroken.telemetry.record import Attempt, Observer, Outcome, Record
+from unbroken.telemetry.record import AttemptRecord, Observer, Outcome, Record
 
 LAST_EXPORT = 3.0
 
@@ -58,7 +58,7 @@ class Traces(Observer):
         exporting.start()
         exporting.join(LAST_EXPORT)
 
-    def _attempt(self, attempt: Attempt, request: trace.Span, began: float) -> None:
+    def _attempt(self, attempt: AttemptRecord, request: trace.Span, began: float) -> None:
         fields = ("upstream", "cause", "phase", "code", "bytes", "probe", "continuation")
         attributes = {f"unbroken.{key}": getattr(attempt, key) for key in fields}
         span = self._tracer.start_span(

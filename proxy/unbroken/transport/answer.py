@@ -19,13 +19,13 @@ _MAY_PAUSE_PARSER = 1 << 13  # after that many bytes or chunks at once, aiohttp 
 
 
 class Answer(asyncio.Protocol):
-    def __init__(self, response: aiohttp.ClientResponse, valve: asyncio.Transport | None) -> None:
+    def __init__(self, response: aiohttp.ClientResponse, pausable: asyncio.Transport | None) -> None:
         self.status = response.status
         self.headers = end_to_end(response.headers)
         self._response = response
         self._content = response.content
         self._transport = response.connection.transport if response.connection else None
-        self._valve = valve if self._transport else None
+        self._pausable = pausable if self._transport else None
         self._parser = cast(asyncio.Protocol, self._transport.get_protocol() if self._transport else None)
         self._consume: Callable[[bytes], None] = lambda data: None
         self._reset = self._between_chunks = False
@@ -36,7 +36,7 @@ class Answer(asyncio.Protocol):
         return self.headers.get("Content-Type", "").partition(";")[0].strip().lower()
 
     async def pump(self, consume: Callable[[bytes], None]) -> Cause | None:
-        """Pass the body to `consume` until it ends or `stop` is called. Returns what cut it, if anything."""
+        """Pass the body to `consume` until it ends. Returns what cut it, if anything."""
         self._consume = consume
         if self._transport is not None:
             self._transport.set_protocol(self)
@@ -54,20 +54,17 @@ class Answer(asyncio.Protocol):
             return Cause.RESET  # a body that ends with its connection looks whole even then
         return None if error is None else Cause.FIN
 
-    def divert(self, consume: Callable[[bytes], None]) -> None:
-        self._consume = consume
-
-    def stop(self) -> None:
+    def _stop(self) -> None:
         self._consume = lambda data: None
         self._response.close()
 
     def pause(self) -> None:
-        if self._valve is not None and not self._valve.is_closing():
-            self._valve.pause_reading()
+        if self._pausable is not None and not self._pausable.is_closing():
+            self._pausable.pause_reading()
 
     def resume(self) -> None:
-        if self._valve is not None and not self._valve.is_closing():
-            self._valve.resume_reading()
+        if self._pausable is not None and not self._pausable.is_closing():
+            self._pausable.resume_reading()
 
     def data_received(self, data: bytes) -> None:
         # Most reads are one whole HTTP chunk. That would leave the parser as it was, so it need not see it.
@@ -83,7 +80,7 @@ class Answer(asyncio.Protocol):
                 self._consume(body)
             except Exception as bug:  # the event loop would log it and report a cut
                 self._bug = bug
-                self.stop()
+                self._stop()
 
     def _parsed(self) -> bytes:
         content = self._content
@@ -96,7 +93,7 @@ class Answer(asyncio.Protocol):
         if content.is_eof() and self._transport is not None:
             self._transport.set_protocol(self._parser)  # the connection is back in the pool
             self.resume()
-            self._transport = self._valve = None
+            self._transport = self._pausable = None
         return data
 
     def eof_received(self) -> bool | None:

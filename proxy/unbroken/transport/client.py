@@ -45,7 +45,7 @@ class Dial(msgspec.Struct):
     """How far one request got."""
 
     transport: asyncio.Transport | None = None
-    valve: asyncio.Transport | None = None
+    pausable: asyncio.Transport | None = None
     """What to pause: that transport, or the tunnel that it runs in."""
     reused: bool = False
     connected_at: float = 0.0
@@ -71,8 +71,8 @@ class _Connector(aiohttp.TCPConnector):
         self._used.add(connection.protocol)
         # Paused TLS reads ahead, and drops what it has not decrypted when the connection ends. So only the
         # layer on the socket is ever paused, and that may hold nothing.
-        dial.valve = self._tunnels.get(connection.protocol, connection.transport)
-        if limit_ciphertext := getattr(dial.valve, "set_read_buffer_limits", None):
+        dial.pausable = self._tunnels.get(connection.protocol, connection.transport)
+        if limit_ciphertext := getattr(dial.pausable, "set_read_buffer_limits", None):
             limit_ciphertext(1, 0)
         return connection
 
@@ -173,7 +173,7 @@ class Client:
                 proxy=self._proxy(outbound.url),
                 ssl=self._tls(outbound),
             )
-            yield Answer(response, dial.valve)
+            yield Answer(response, dial.pausable)
         finally:
             if response is not None and response.content.is_eof():
                 response.release()

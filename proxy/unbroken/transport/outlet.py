@@ -1,8 +1,10 @@
 """Where a turn's bytes go."""
 
 import asyncio
+import math
 import socket
 import struct
+import sys
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from contextlib import suppress
@@ -16,6 +18,10 @@ from unbroken.dialects.base import Dialect
 from unbroken.recovery.failures import Problem
 from unbroken.telemetry.record import Record, Rejection
 from unbroken.upstreams.headers import Headers
+
+if sys.platform == "linux":
+    import fcntl
+    import termios
 
 MOST_BUFFERED = 1 << 18
 _READ_BEFORE_RESET = 0.15  # Node drops what it has not read yet when the reset arrives
@@ -39,7 +45,8 @@ class Outlet(ABC):
     async def drain(self) -> None: ...
 
     @abstractmethod
-    async def finish(self) -> None: ...
+    async def finish(self, success: bool = False) -> None:
+        """End the body properly. `success` says that it is an answer, and no error."""
 
     @abstractmethod
     async def abort(self) -> None:
@@ -127,17 +134,18 @@ class ClientOutlet(Outlet):
 
     async def drain(self) -> None:
         """A client that reads nothing for `limits.client_timeout` is dropped."""
-        while not self._transport.is_closing() and (unsent := self._transport.get_write_buffer_size()):
+        while not self._transport.is_closing() and self._transport.get_write_buffer_size():
             self._transport.set_write_buffer_limits(0)  # or the last bytes could still be ours at exit
             if self._flushing is None or self._flushing.done():
                 self._flushing = asyncio.create_task(self._flush())
+            unsent = self._unsent()
             if (await asyncio.wait([self._flushing], timeout=self._patience))[0]:
                 return
-            if self._transport.get_write_buffer_size() >= unsent:
+            if self._unsent() >= unsent:
                 self._record.rejection = Rejection.CLIENT_TIMEOUT
                 self.reset()
 
-    async def finish(self) -> None:
+    async def finish(self, success: bool = False) -> None:
         self._write(b"", last=b"0\r\n\r\n" if self._chunked else b"")
         self._written.reusable = self.reusable
         await self.drain()
@@ -146,7 +154,13 @@ class ClientOutlet(Outlet):
         try:
             self._write(b"")
             await self.drain()
-            await asyncio.sleep(_READ_BEFORE_RESET)
+            least, waited = math.inf, 0.0
+            while waited < self._patience:  # a reset discards what the kernel has not sent yet
+                unsent = self._unsent()
+                await asyncio.sleep(_READ_BEFORE_RESET)
+                if not unsent:
+                    break
+                least, waited = unsent, waited + _READ_BEFORE_RESET if unsent >= least else 0.0
         finally:
             self.reset()
 
@@ -157,6 +171,14 @@ class ClientOutlet(Outlet):
             linger = struct.pack("ii", 1, 0)
             self._transport.get_extra_info("socket").setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, linger)
         self._transport.abort()
+
+    def _unsent(self) -> int:
+        """Also counts the kernel's part, which can be megabytes. Only Linux tells of it."""
+        unsent = 0 if self._transport.is_closing() else self._transport.get_write_buffer_size()
+        if sys.platform == "linux" and not self._transport.is_closing():
+            descriptor = self._transport.get_extra_info("socket").fileno()
+            unsent += struct.unpack("i", fcntl.ioctl(descriptor, termios.TIOCOUTQ, bytes(4)))[0]
+        return unsent
 
     async def _flush(self) -> None:
         """Never cancel this: aiohttp keeps the cancelled future, and every later wait would fail on it."""

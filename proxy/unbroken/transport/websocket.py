@@ -47,9 +47,7 @@ async def relay_websocket(
         return await outlet.answer(refusal.status, refusal.headers, refusal.body)
     except UpstreamError as error:
         record.outcome = Outcome.FAILED
-        return await outlet.complain(
-            None, explain(Reason.SIDE_EFFECTS, error.failure, Phase.CONNECTING, 0), {}
-        )
+        return await outlet.complain(None, explain(Reason.SIDE_EFFECTS, error.failure, Phase.CONNECTING), {})
 
     downstream = outlet.response = web.WebSocketResponse(
         protocols=[upstream.protocol] if upstream.protocol else [],

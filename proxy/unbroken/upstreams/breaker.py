@@ -4,7 +4,6 @@ pybreaker has no asyncio support: it would count a cancellation as a failure, ad
 open, and let a late result change a newer state. So callers take a permit, and settle it afterwards.
 """
 
-import asyncio
 from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
@@ -65,7 +64,8 @@ class Breaker(pybreaker.CircuitBreakerListener):
         self._failing: set[str] = set()
         self._cuts = self._flowing = 0
         self._window: deque[tuple[float, bool]] = deque(maxlen=5 * WINDOW_RESULTS * policy.failures)
-        self._changed = asyncio.Event()
+        self.watchers: set[Callable[[], None]] = set()
+        """Each is called once, when a request that waits may be able to go."""
         self.open_until = 0.0
         """No request is admitted before then, unless a probe ends first."""
 
@@ -113,12 +113,6 @@ class Breaker(pybreaker.CircuitBreakerListener):
             self._circuit.open()
             self._on_open, self.open_until = on_open, self._clock() + seconds
 
-    async def wait(self, seconds: float) -> None:
-        """Sleep, but no longer than until the state changes."""
-        with suppress(TimeoutError):
-            async with asyncio.timeout(seconds):
-                await self._changed.wait()
-
     def state_change(self, cb: pybreaker.CircuitBreaker, old_state: Any, new_state: Any) -> None:
         self._epoch += 1
         self._window.clear()
@@ -157,5 +151,5 @@ class Breaker(pybreaker.CircuitBreakerListener):
         return enough and mixed and sum(results) >= FAILURE_RATE * (len(results) + self._flowing)
 
     def _wake(self) -> None:
-        self._changed.set()
-        self._changed = asyncio.Event()
+        while self.watchers:
+            self.watchers.pop()()

@@ -6,8 +6,11 @@ from functools import partial
 from typing import NamedTuple, TypeVar
 
 from unbroken.recovery.allowance import Allowance
+from unbroken.recovery.failures import Failure, Phase, Verdict
 from unbroken.recovery.policy import BreakerPolicy
-from unbroken.upstreams.breaker import Breaker
+from unbroken.upstreams.breaker import Breaker, Permit, Result
+from unbroken.upstreams.headers import caller_of
+from unbroken.upstreams.outbound import Call
 
 MOST_ENTRIES = 1024  # models and credentials are the clients' to choose
 
@@ -23,7 +26,7 @@ class Target(NamedTuple):
 
 class Health:
     def __init__(self, clock: Callable[[], float]) -> None:
-        self._clock = clock
+        self.clock = clock
         self._breakers: OrderedDict[Target, Breaker] = OrderedDict()
         self._allowances: OrderedDict[tuple[str, str, str], Allowance] = OrderedDict()
         self.on_open: list[Callable[[Target, float], None]] = []
@@ -33,13 +36,13 @@ class Health:
         if (known := self._breakers.get(target)) and known.policy != policy:
             del self._breakers[target]  # the configuration was reloaded
         return _recent(
-            self._breakers, target, lambda: Breaker(policy, self._clock, partial(self._opened, target))
+            self._breakers, target, lambda: Breaker(policy, self.clock, partial(self._opened, target))
         )
 
     def allowance(self, target: Target, caller: str = "") -> Allowance:
         """An upstream's allowance, or with `caller` the one for that credential's rate limits."""
         key = (target.route, target.upstream, caller)
-        return _recent(self._allowances, key, lambda: Allowance(self._clock()))
+        return _recent(self._allowances, key, lambda: Allowance(self.clock()))
 
     def breakers(self) -> Iterator[tuple[Target, Breaker]]:
         yield from self._breakers.items()
@@ -47,6 +50,61 @@ class Health:
     def _opened(self, target: Target, seconds: float) -> None:
         for listener in self.on_open:
             listener(target, seconds)
+
+
+class RouteHealth:
+    """One request's view of `Health`, by the place of each upstream in its route."""
+
+    def __init__(self, health: Health, call: Call, request: str) -> None:
+        self._health = health
+        self._call = call
+        self._request = request
+        self._permits: dict[int, tuple[int, Breaker | None, Permit]] = {}
+
+    def breaker(self, upstream: int) -> Breaker | None:
+        policy = self._call.policy.breaker
+        return self._health.breaker(self._target(upstream), policy) if policy else None
+
+    def open_until(self, upstream: int) -> float:
+        return breaker.open_until if (breaker := self.breaker(upstream)) else 0.0
+
+    def probing(self, upstream: int) -> bool:
+        return (breaker := self.breaker(upstream)) is not None and breaker.state == "half-open"
+
+    def admit(self, attempt: int, upstream: int) -> bool:
+        breaker = self.breaker(upstream)
+        permit = breaker.admit(self._request) if breaker else Permit(self._request, 0)
+        self._permits[attempt] = upstream, breaker, permit
+        return permit.probe
+
+    def accept(self, attempt: int) -> None:
+        _, breaker, permit = self._permits[attempt]
+        if breaker:
+            breaker.accept(permit)
+
+    def settle(self, attempt: int, healthy: bool | None) -> None:
+        upstream, breaker, permit = self._permits.pop(attempt)
+        if healthy:
+            self._health.allowance(self._target(upstream)).earn()
+        if breaker:
+            breaker.settle(permit, {True: Result.GOOD, False: Result.BAD, None: Result.NEUTRAL}[healthy])
+
+    def may_retry(self, upstream: int, failure: Failure) -> bool:
+        limited = failure.verdict is Verdict.RATE_LIMITED
+        caller = caller_of(self._call.headers, self._call.query) if limited else ""
+        return self._health.allowance(self._target(upstream), caller).draw(self._health.clock())
+
+    def hedge_after(self, upstream: int, phase: Phase) -> float | None:
+        return self._call.route.upstreams[upstream].timeouts.hedge
+
+    def may_hedge(self, upstream: int) -> bool:
+        return True
+
+    def _target(self, index: int) -> Target:
+        route = self._call.route
+        return Target(
+            route.label, route.upstreams[index].name, route.upstreams[index].model or self._call.facts.model
+        )
 
 
 def _recent(table: OrderedDict[K, V], key: K, create: Callable[[], V]) -> V:

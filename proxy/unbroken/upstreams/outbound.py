@@ -34,13 +34,15 @@ class Call(msgspec.Struct, kw_only=True):
     facts: Facts = Facts()
     rung: Rung | None = None
     has_markers: bool = False
+    creates: bool = False
+    """Whether it makes something that lasts, such as a batch. Its answer is only relayed."""
     pinned_to: int | None = None
     """The only upstream that can answer it."""
 
-    def continues_at(self, index: int) -> bool:
-        """Whether an upstream declares a way to continue text that this request's API has."""
+    def continues_at(self, index: int) -> Continue:
+        """The way to continue text that an upstream declares, if this request's API has it."""
         how = self.route.upstreams[index].continues
-        return how is Continue.PROMPT or (how is Continue.PREFILL and not self.facts.prompt_only)
+        return Continue.NO if how is Continue.PREFILL and self.facts.prompt_only else how
 
 
 class Outbound(msgspec.Struct):
@@ -78,7 +80,7 @@ def build(call: Call, index: int, prefill: Prefill | None = None) -> Outbound:
             for name in ("Content-Encoding", "Content-MD5", "Content-Digest"):
                 headers.popall(name, None)
 
-    if call.facts.streaming:
+    if call.facts.streaming or (call.dialect and call.facts.side_effects):  # its head may leave early
         headers["Accept-Encoding"] = "identity"
     elif call.dialect and "Accept-Encoding" in headers:
         # An error can hide in the body, so we must be able to read it.

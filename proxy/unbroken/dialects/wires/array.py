@@ -74,5 +74,5 @@ class JsonArray(Wire):
     def replace(self, raw: bytes, payload: Json) -> bytes:
         return raw.removesuffix(_element(raw)) + dumps(payload)
 
-    def carries(self, content_type: str) -> bool:
-        return content_type == self.content_type
+    def carries(self, content_type: str, start: bytes, asked: bool) -> bool:
+        return start.startswith(b"[") if start else asked and content_type == self.content_type

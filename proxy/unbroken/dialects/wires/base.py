@@ -6,6 +6,7 @@ from unbroken.dialects.jsontext import Json, loads
 
 Frame = tuple[bytes, bytes | None, str | None]
 """An event's raw bytes; its JSON, or None if it has none; and its name, if the framing calls it an error."""
+_WHOLE = ("application/json", "text/html")
 
 
 class Framer(ABC):
@@ -24,6 +25,8 @@ class Framer(ABC):
 
 class Wire(ABC):
     content_type: ClassVar[str]
+    openings: ClassVar[tuple[bytes, ...]] = ()
+    """How only a stream can begin."""
     new_framer: ClassVar[type[Framer]]
 
     @abstractmethod
@@ -45,6 +48,10 @@ class Wire(ABC):
     def payload(self, raw: bytes) -> Json:
         return self.payloads(raw)[-1]
 
-    def carries(self, content_type: str) -> bool:
-        """Whether a 2xx answer to a streaming request is a stream. Some gateways name no type at all."""
-        return content_type not in ("application/json", "text/html")
+    def carries(self, content_type: str, start: bytes, asked: bool) -> bool:
+        """Whether a 200 that begins with `start` is a stream. Gateways name a wrong type, or none at all."""
+        if start[:1] in (b"{", b"[", b"<"):
+            return asked and content_type == self.content_type  # its framer will call that broken
+        if start and any(start.startswith(word) or word.startswith(start) for word in self.openings):
+            return True
+        return content_type == self.content_type or (asked and (bool(start) or content_type not in _WHOLE))

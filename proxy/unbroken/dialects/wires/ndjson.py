@@ -28,5 +28,6 @@ class Ndjson(Wire):
     def encode(self, payload: Json) -> bytes:
         return dumps(payload) + b"\n"
 
-    def carries(self, content_type: str) -> bool:
-        return content_type != "text/html"  # a whole JSON answer is a stream of one line
+    def carries(self, content_type: str, start: bytes, asked: bool) -> bool:
+        # A whole JSON answer is a stream of one line.
+        return content_type == self.content_type or (asked and not start.startswith(b"<"))

@@ -68,6 +68,7 @@ def _parse(raw: bytes) -> Frame:
 
 class Sse(Wire):
     content_type = "text/event-stream"
+    openings = (b"data:", b"event:", b"id:", b"retry:", b":")
     new_framer = SseFramer
 
     def encode(self, payload: Json) -> bytes:

@@ -1,0 +1,61 @@
+"""Which of a turn's failures the client is told about, and in what form."""
+
+import math
+
+import msgspec
+
+from unbroken.recovery.attempt import Attempt
+from unbroken.recovery.delivery import Delivery
+from unbroken.recovery.explain import explain
+from unbroken.recovery.failures import Failure, Phase, Reason, Verdict
+from unbroken.recovery.setting import Setting
+
+
+class FailedAttempt(msgspec.Struct):
+    attempt: Attempt
+    failure: Failure
+
+
+class Blame:
+    """The latest is shown, but an upstream that we brought in must not hide what went wrong at first."""
+
+    def __init__(self, setting: Setting, client: Delivery) -> None:
+        self.shown: FailedAttempt | None = None
+        self.latest: FailedAttempt | None = None
+        self._of_first_upstream: FailedAttempt | None = None
+        self._setting = setting
+        self._client = client
+
+    def note(self, attempt: Attempt, failure: Failure, on_fallback: bool) -> None:
+        failed = self.latest = FailedAttempt(attempt, failure)
+        first = self._of_first_upstream
+        if failure.transient or not (on_fallback or attempt.prefill):
+            # The agent can compact a prompt that is too long, but no retry mends a fallback that is down.
+            too_long = first and first.failure.verdict is Verdict.CONTEXT_LENGTH
+            self.shown = first if too_long and not attempt.has_output else failed
+            self._of_first_upstream = first if on_fallback else self.shown
+        elif not attempt.prefill:
+            self.shown = first or self.shown or (failed if failure.verdict is Verdict.POLICY else None)
+
+    def tell(
+        self, reason: Reason, attempts: int, lifted_at: str | None, retry_after: float, now: float
+    ) -> None:
+        """End with the provider's own error where the client can still take it, and else with ours."""
+        client, is_latest = self._client, self.shown is self.latest
+        attempt, failure = (self.shown.attempt, self.shown.failure) if self.shown else (None, None)
+        phase = (attempt and attempt.record.phase) or Phase.WAITING
+        problem = explain(reason, failure, phase, client.stream.delivered if client.stream else 0, lifted_at)
+        headers = {"Unbroken-Attempts": str(attempts)}
+        if attempt and attempt.stream and attempt.stream.refused and is_latest:
+            return client.refuse(attempt.stream, now)
+        if attempt and failure and attempt.intact and client.can_take(attempt, is_latest):
+            advice = self._setting.api.explain_404(failure) if attempt.status == 404 else None
+            if advice is None:
+                attempt.headers.update(headers)
+                return client.finish(attempt, success=False)
+            problem = advice
+        if seconds := retry_after or (failure and failure.retry_after):
+            headers["Retry-After"] = str(math.ceil(seconds))
+        if self._setting.side_effects:
+            headers["x-should-retry"] = "false"
+        return client.fail(problem, headers, now)

@@ -1,0 +1,146 @@
+"""What the client has been sent. Nothing else writes to it."""
+
+from enum import Enum, auto
+
+from multidict import CIMultiDict
+
+from unbroken.recovery import timers
+from unbroken.recovery.attempt import Attempt
+from unbroken.recovery.failures import Problem
+from unbroken.recovery.messages import Abort, Command, Finish, Headers, Send, SendHead
+from unbroken.recovery.rule import Exposure
+from unbroken.recovery.setting import Setting
+from unbroken.recovery.stream import Stream
+from unbroken.recovery.whole import SMALL, Whole
+
+_ABOUT_THE_BYTES = ("Content-Length", "Content-Encoding")
+_ABOUT_THE_ATTEMPT = ("Unbroken-Upstream", "Unbroken-Attempts")
+
+
+class Sent(Enum):
+    NOTHING = auto()  # so any status can follow
+    HEAD = auto()  # a success's head that names no length or coding, and perhaps white space
+    EVENTS = auto()  # or keep-alives, so only events can follow
+    BODY = auto()  # part of a whole body, so only its rest can follow
+
+
+class Delivery:
+    """`sent` says what may still follow, and `exposure` what a retry would have to undo."""
+
+    def __init__(self, setting: Setting, commands: list[Command], now: float) -> None:
+        self.sent = Sent.NOTHING
+        self.pacer = timers.Pacer(setting.limits.hold_time, now, not setting.policy.tireless_client)
+        self.stream: Stream | None = None
+        self.status = 0
+        self._api = setting.api
+        self._streaming = setting.streaming
+        self._commands = commands
+        self._stream_headers: Headers = CIMultiDict()
+        self._decoded = False
+
+    @property
+    def exposure(self) -> Exposure:
+        if self.sent is Sent.BODY:
+            return Exposure.COMMITTED
+        return self.stream.exposure if self.stream else Exposure.NOTHING
+
+    @property
+    def sealed(self) -> int:
+        return self.stream.sealed if self.stream else 0
+
+    @property
+    def needs_decoding(self) -> bool:
+        return self.sent is Sent.HEAD or self._decoded
+
+    def needs_events_of(self, attempt: Attempt) -> bool:
+        """Whether its answer is a whole body where only events will do."""
+        only_events = self.sent is Sent.EVENTS or (self._streaming and attempt.is_substitute)
+        return only_events and not attempt.expects_events
+
+    def can_take(self, attempt: Attempt, is_latest: bool) -> bool:
+        """Whether a failed attempt's own body can still be the answer."""
+        follows = self.sent is not Sent.EVENTS and is_latest and attempt.status == self.status
+        return self.sent is Sent.NOTHING or follows
+
+    def expect_events(self, attempt: Attempt) -> None:
+        """Its headers wait for the first bytes that may leave."""
+        self.stream = attempt.stream or self.stream
+        self._stream_headers, self.pacer.accepted = attempt.headers, True
+
+    def send_head(self, attempt: Attempt) -> None:
+        """Ahead of a body that may yet be decoded, changed or replaced."""
+        if attempt.expects_events:
+            self._send_stream_head()
+        elif self.sent is Sent.NOTHING:
+            self._send_head(attempt.status, _without(attempt.headers, *_ABOUT_THE_BYTES))
+
+    def send_events(self, data: bytes, now: float, content: bool = False) -> None:
+        if data:
+            self.pacer.last_content = now if content else self.pacer.last_content
+            self._send_stream_head()
+            self.sent, self.pacer.last_sent = Sent.EVENTS, now
+            self._commands.append(Send(data))
+
+    def keep_alive(self, now: float) -> None:
+        self._send_stream_head(*_ABOUT_THE_ATTEMPT)  # another attempt may be the one that answers
+        self.send_events(self._api.stream.keepalive(), now)
+
+    def send_white_space(self, attempt: Attempt, whole: Whole) -> None:
+        """It keeps a slow call alive. The message that follows can still be held, judged and retried."""
+        self.send_head(attempt)
+        self._commands.append(Send(whole.body()))
+        whole.forget()
+
+    def release(self, attempt: Attempt, whole: Whole) -> None:
+        """Send what is held of a whole body. Its rest must follow through `pass_on`."""
+        self._decoded = self.sent is Sent.HEAD
+        if self.sent is Sent.NOTHING:
+            self._send_head(attempt.status, attempt.headers)
+        self.sent, whole.live = Sent.BODY, True
+        if body := whole.body(self._decoded):
+            self._commands.append(Send(body))
+
+    def pass_on(self, attempt: Attempt, whole: Whole, raw: bytes, plain: bytes) -> None:
+        self._commands.append(Send(plain if self._decoded else raw))
+        if whole.size > SMALL or whole.shortened or attempt.is_unknown_stream:
+            whole.forget(but_the_end=True)
+
+    def finish(self, attempt: Attempt, success: bool) -> None:
+        if attempt.whole and not attempt.whole.live:
+            self.release(attempt, attempt.whole)
+        self._commands.append(Finish(success))
+
+    def refuse(self, stream: Stream, now: float) -> None:
+        """End with the provider's own error events."""
+        self.send_events(stream.refuse(), now)
+        self._commands.append(Abort())
+
+    def fail(self, problem: Problem, headers: dict[str, str], now: float) -> None:
+        own, body = self._api.error_response(problem)
+        if self.sent is Sent.NOTHING:
+            self._send_head(problem.status, CIMultiDict(own | headers | {"Content-Length": str(len(body))}))
+            self._commands += [Send(body), Finish(success=False)]
+            return
+        if self.sent is Sent.EVENTS or (self.sent is Sent.HEAD and self.pacer.accepted):
+            self.send_events(self._api.stream.fail(problem), now)
+        elif self.sent is Sent.HEAD:
+            self._commands.append(Send(body))
+        self._commands.append(Abort())
+
+    def _send_stream_head(self, *omitted: str) -> None:
+        if self.sent is Sent.NOTHING:
+            headers = _without(self._stream_headers, *_ABOUT_THE_BYTES, *omitted)
+            headers.setdefault("Content-Type", self._api.content_type)
+            headers["X-Accel-Buffering"] = "no"
+            self._send_head(200, headers)
+
+    def _send_head(self, status: int, headers: Headers) -> None:
+        self.sent, self.status = Sent.HEAD, status
+        self._commands.append(SendHead(status, headers))
+
+
+def _without(headers: Headers, *names: str) -> Headers:
+    kept = headers.copy()
+    for name in names:
+        kept.popall(name, None)
+    return kept

@@ -1,0 +1,98 @@
+"""What a turn says about itself. It holds no key, prompt or output, so it may go anywhere."""
+
+from enum import StrEnum
+
+import msgspec
+
+from unbroken.recovery.events import Usage
+from unbroken.recovery.failures import Cause, Failure, Phase, Reason
+
+_MOST_STAGES = 64
+
+
+class Outcome(StrEnum):
+    OK = "ok"
+    RECOVERED = "recovered"
+    FAILED = "failed"  # a fault that could not be recovered, reported loudly
+    PROVIDER_ERROR = "provider_error"  # a permanent error, passed on
+    CLIENT_LEFT = "client_left"
+    REJECTED = "rejected"  # by one of our limits or guards
+    REPLAYED = "replayed"  # answered whole from another request's generation
+    INTERRUPTED = "interrupted"  # its process died; only the journal can say so
+
+
+class Stage(StrEnum):
+    WAITING = "waiting"
+    THINKING = "thinking"
+    HOLDING = "holding"
+    ANSWERING = "answering"
+    BACKING_OFF = "backing_off"
+
+
+class AttemptRecord(msgspec.Struct, omit_defaults=True):
+    """Times are seconds: `start` from the request's start, the others from the attempt's."""
+
+    upstream: str
+    start: float
+    age: float = 0.0
+    first_output: float | None = None
+    status: int | None = None
+    bytes: int = 0
+    probe: bool = False
+    continuation: bool = False
+    hedge: bool = False
+    """It was started beside a silent attempt."""
+    lost: bool = False
+    """It was closed because the attempt beside it won."""
+    cause: Cause | None = None
+    """Set if it failed, and then so is `phase`."""
+    phase: Phase | None = None
+    code: str | None = None
+    transient: bool = False
+    retry_after: float | None = None
+    """When the provider said that a retry could succeed."""
+    retried: bool = False
+    discarded: int = 0
+    """Bytes of model output that were generated in vain."""
+
+    def note(self, failure: Failure, phase: Phase) -> None:
+        self.cause, self.code, self.transient = failure.cause, failure.code, failure.transient
+        self.phase = self.phase or phase
+        self.retry_after = failure.retry_after if failure.transient or failure.renews else None
+
+
+class Report(msgspec.Struct, omit_defaults=True, kw_only=True):
+    attempts: list[AttemptRecord] = []
+    stages: list[tuple[float, Stage]] = []
+    outcome: Outcome | None = None
+    reason: Reason | None = None
+    """Why it was not re-issued."""
+    upstream: str | None = None
+    """Who answered."""
+    sealed: int = 0
+    retracted: int = 0
+    """How often the client was made to discard text that it had received."""
+    hold_lifted: str | None = None
+    """The limit that ended the hold."""
+    usage: Usage | None = None
+
+    @property
+    def cuts(self) -> list[AttemptRecord]:
+        """The attempts that failed in passing. A stale pooled connection is routine, and none of them."""
+        return [a for a in self.attempts if a.transient and a.cause is not Cause.STALE_CONNECTION]
+
+    @property
+    def answering(self) -> int:
+        """The index of the attempt that has the last word: the latest, unless that is a hedge that is out."""
+        last = self.attempts[-1] if self.attempts else None
+        out = last and last.hedge and not (self.attempts[-2].lost or self.attempts[-2].retried)
+        return len(self.attempts) - 1 - bool(out)
+
+    def enter(self, stage: Stage, time: float) -> bool:
+        """Returns whether that is news."""
+        if self.stages and self.stages[-1][1] is stage:
+            return False
+        if len(self.stages) == _MOST_STAGES:
+            del self.stages[_MOST_STAGES // 2]
+        self.stages.append((time, stage))
+        return True

@@ -1,0 +1,42 @@
+"""Sets up the turn for a request that has been understood."""
+
+import random
+from functools import partial
+
+from unbroken.config import Limits
+from unbroken.dialects import StreamSpec
+from unbroken.dialects.answers import Answers
+from unbroken.journal.capture import Tape
+from unbroken.recovery.memory import Pool
+from unbroken.recovery.plan import Candidate
+from unbroken.recovery.policy import Seal
+from unbroken.recovery.setting import Setting
+from unbroken.server.routing import explain_404
+from unbroken.upstreams.health import RouteHealth
+from unbroken.upstreams.outbound import Call
+
+
+def setting_for(call: Call, health: RouteHealth, limits: Limits, held: Pool, tape: Tape | None) -> Setting:
+    route, policy, spec = call.route, call.policy, None
+    if call.dialect and not call.creates:
+        hold = call.rung.hold if call.rung else policy.hold
+        spec = StreamSpec(
+            call.dialect.name, call.facts, hold, policy.seal or Seal.BLOCK, limits.event_size, call.rung
+        )
+    explain = partial(explain_404, route.upstreams[0].base_path + call.path)
+    return Setting(
+        policy=policy,
+        limits=limits,
+        candidates=[
+            Candidate(
+                u.name, route.mark(i), u.timeouts, call.continues_at(i), usable=call.pinned_to in (None, i)
+            )
+            for i, u in enumerate(route.upstreams)
+        ],
+        streaming=call.facts.streaming,
+        side_effects=call.facts.side_effects,
+        api=Answers(call.dialect, spec, explain, tape.stream if tape else StreamSpec.build),
+        health=health,
+        held=held,
+        random=random.random,
+    )

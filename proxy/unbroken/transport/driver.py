@@ -1,0 +1,192 @@
+"""Runs one turn: carries out its commands, and tells it what comes of them."""
+
+import asyncio
+import time
+from collections.abc import Callable
+from functools import partial
+from typing import Protocol
+
+from unbroken.journal.capture import Tape
+from unbroken.recovery import messages as m
+from unbroken.recovery.failures import Reason
+from unbroken.recovery.memory import Share
+from unbroken.recovery.setting import Setting
+from unbroken.recovery.turn import Turn
+from unbroken.telemetry.logs import log
+from unbroken.telemetry.record import Record
+from unbroken.transport.answer import Answer
+from unbroken.transport.client import Client, Dial, UpstreamError
+from unbroken.transport.outlet import Outlet
+from unbroken.transport.threads import in_a_thread_if_large
+from unbroken.upstreams import outbound
+from unbroken.upstreams.breaker import Breaker
+from unbroken.upstreams.health import RouteHealth
+from unbroken.upstreams.outbound import Call
+
+
+class Shared(Protocol):
+    client: Client
+
+    def announce(self, record: Record) -> None: ...
+
+    def remember(self, alias: m.Remember) -> None: ...
+
+
+class Driver:
+    """Each attempt is a task. A body's bytes go from its socket's callback to the client's, and wake none."""
+
+    def __init__(
+        self,
+        call: Call,
+        setting: Setting,
+        health: RouteHealth,
+        outlet: Outlet,
+        record: Record,
+        shared: Shared,
+        tape: Tape | None,
+    ) -> None:
+        self._loop = loop = asyncio.get_running_loop()
+        self._clock = loop.time
+        self.turn = Turn(setting, record, loop.time())
+        self.record = record
+        self._call = call
+        self._health = health
+        self._outlet = outlet
+        self._shared = shared
+        self._tape = tape
+        if tape:
+            tape.leading = lambda: self.turn.attempt.number if self.turn.attempt else 0
+        self._watched: set[Breaker] = set()
+        self._tasks: dict[int, asyncio.Task[None]] = {}
+        self._answers: dict[int, Answer] = {}
+        self._unread = Share(setting.held)  # a released hold is ours until the client reads it
+        self._timer: asyncio.Handle | None = None
+        self._draining: asyncio.Task[None] | None = None
+        self._ending: asyncio.Future[m.Finish | m.Abort] = loop.create_future()
+
+    @property
+    def held_up(self) -> bool:
+        """Whether the client is the slow side."""
+        return self._draining is not None
+
+    async def play(self) -> None:
+        try:
+            self.tell(m.Started())
+            ending = await self._ending
+            self._let_go()
+            await (
+                self._outlet.finish(ending.success) if isinstance(ending, m.Finish) else self._outlet.abort()
+            )
+        except asyncio.CancelledError:
+            self.tell(m.ClientLeft())
+            raise
+        finally:
+            self._let_go()
+            self._unread.resize(0)
+
+    def tell(self, news: m.News) -> None:
+        try:
+            self.turn.handle(news, self._clock())
+            self._carry_out()
+        except Exception as bug:
+            self._survive(bug)
+
+    def _carry_out(self) -> None:
+        while commands := self.turn.commands:
+            match command := commands.pop(0):
+                case m.Send(data):
+                    self._send(data)
+                case m.SendHead(status, headers):
+                    self._outlet.open(status, headers)
+                case m.Request(number):
+                    self._tasks[number] = self._loop.create_task(self._attempt(command))
+                case m.Cancel(number) if task := self._tasks.pop(number, None):
+                    task.cancel()
+                case m.WakeAt(when):
+                    self._wake_at(when)
+                case m.WatchBreaker(upstream) if breaker := self._health.breaker(upstream):
+                    breaker.watchers.add(self._wake_soon)
+                    self._watched.add(breaker)
+                case m.Remember():
+                    self._shared.remember(command)
+                case m.Announce():
+                    self._shared.announce(self.record)
+                case m.Finish() | m.Abort() if not self._ending.done():
+                    self._ending.set_result(command)
+
+    async def _attempt(self, request: m.Request) -> None:
+        call, number, dial = self._call, request.attempt, Dial()
+        try:
+            editing = (
+                len(call.body) if request.prefill or outbound.needs_editing(call, request.upstream) else 0
+            )
+            built = await in_a_thread_if_large(
+                editing, partial(outbound.build, call, request.upstream, request.prefill)
+            )
+            async with self._shared.client.send(built, dial, request.fresh_connection) as answer:
+                self._answers[number] = answer
+                self.tell(m.Answered(number, answer.status, answer.headers, time.time()))
+                news: m.News = m.Ended(number, await answer.pump(self._feeder(number)))
+        except UpstreamError as error:
+            news = m.Unanswered(number, error.failure, connected=dial.transport is not None)
+        except Exception as bug:
+            return self._survive(bug)
+        finally:
+            self._answers.pop(number, None)
+            self._tasks.pop(number, None)
+        return self.tell(news)
+
+    def _feeder(self, number: int) -> Callable[[bytes], None]:
+        take, commands, clock, send = self.turn.feed, self.turn.commands, self._clock, self._send
+
+        def feed(data: bytes) -> None:
+            if out := take(number, data, clock()):
+                send(out)
+            elif commands:
+                self._carry_out()
+
+        return partial(self._tape.receive, number, feed) if self._tape else feed
+
+    def _send(self, data: bytes) -> None:
+        if self._tape:
+            self._tape.deliver(data)
+        if self._outlet.send(data):
+            return
+        self._unread.resize(self._unread.size + len(data))
+        for answer in self._answers.values():
+            answer.pause()
+        if self._draining is None and not self.turn.over:
+            self._draining = self._loop.create_task(self._resume_when_drained())
+            self.turn.handle(m.ClientFellBehind(), self._clock())
+
+    async def _resume_when_drained(self) -> None:
+        await self._outlet.drain()
+        self._unread.resize(0)
+        self._draining = None
+        self.tell(m.ClientCaughtUp())
+        for answer in list(self._answers.values()):
+            answer.resume()
+
+    def _wake_at(self, when: float) -> None:
+        if self._timer is not None:
+            self._timer.cancel()
+        # Event loops keep time in milliseconds, and may wake in the one before.
+        self._timer = self._loop.call_later(max(when - self._clock(), 0) + 0.001, self.tell, m.Woke())
+
+    def _wake_soon(self) -> None:
+        self._wake_at(0)
+
+    def _survive(self, bug: Exception) -> None:
+        log.error("request %s met a bug", self.record.id, exc_info=bug)
+        if not self.turn.over:
+            self.tell(m.Interrupted(Reason.INTERNAL))
+        elif not self._ending.done():
+            self._ending.set_exception(bug)
+
+    def _let_go(self) -> None:
+        while self._watched:
+            self._watched.pop().watchers.discard(self._wake_soon)
+        for running in (self._timer, self._draining, *self._tasks.values()):
+            if running is not None:
+                running.cancel()
+        self._timer = self._draining = None

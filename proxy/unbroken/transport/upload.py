@@ -1,0 +1,34 @@
+"""Reads a client's request body."""
+
+import asyncio
+from collections.abc import Callable
+
+from aiohttp import web
+from aiohttp.http import HttpProcessingError
+
+from unbroken.transport.threads import in_a_thread_if_large
+
+_SLOWEST = 1024  # bytes a second, on average, once its patience has run out
+
+
+class BrokenUploadError(Exception):
+    pass
+
+
+async def read_upload(request: web.BaseRequest, patience: float, grew_to: Callable[[int], None]) -> bytes:
+    """Raises `TimeoutError` or `BrokenUploadError`."""
+    if request.headers.get("Expect", "").lower() == "100-continue" and request.transport:
+        request.transport.write(b"HTTP/1.1 100 Continue\r\n\r\n")
+    loop = asyncio.get_running_loop()
+    content, chunks, size, started = request.content, [], 0, loop.time()
+    try:
+        while not content.at_eof():
+            chunk = content.read_nowait()
+            if not chunk:
+                async with asyncio.timeout_at(min(loop.time(), started + size / _SLOWEST) + patience):
+                    chunk = await content.readany()
+            chunks.append(chunk)
+            grew_to(size := size + len(chunk))
+    except (HttpProcessingError, web.RequestPayloadError):
+        raise BrokenUploadError from None
+    return await in_a_thread_if_large(size, lambda: b"".join(chunks))

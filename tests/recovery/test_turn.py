@@ -1,0 +1,150 @@
+"""Whole turns as scripts: what the upstreams do, and what the turn asks for, second by second."""
+
+import json
+
+import pytest
+
+from tests.support.rig import ANSWER, CALL, TEXT_THEN_CALL, again, stream_of
+from tests.support.simulation import END, REFUSED, RESET, Pause, World, message, play, says
+from unbroken.faults.scripts import APIS
+from unbroken.recovery.failures import Reason
+from unbroken.recovery.messages import ClientCaughtUp, ClientFellBehind, ClientLeft, Interrupted
+
+WHOLE = json.dumps(APIS["chat"].unstreamed(ANSWER)).encode()
+NOT_STREAMED = {"streaming": False}
+
+
+def story(text):
+    return text.split(", ")
+
+
+def test_a_healthy_stream():
+    played = play(says("chat", ANSWER))
+    assert played.story == story("0s request 0, 0s head 200, 0s send, 0s close 0, 0s finish")
+    assert played.result.body == stream_of("chat", ANSWER)
+
+
+def test_a_cut_call_is_reissued_after_a_backoff():
+    played = play(says("chat", TEXT_THEN_CALL, "tool", RESET), says("chat", again(TEXT_THEN_CALL)))
+    assert played.story == story(
+        "0s request 0, 0s head 200, 0s send, 0s close 0, 1s request 1, 1s send, 2s close 1, 2s finish"
+    )
+    assert played.result.says(TEXT_THEN_CALL)
+
+
+def test_a_stall_in_thinking_ends_at_the_idle_timer_and_the_client_is_kept_alive():
+    played = play(says("chat", ANSWER, "thinking", None), says("chat", again(ANSWER)))
+    assert "120s close 0" in played.story
+    assert [round(seconds) for seconds, _ in played.writes if 1 < seconds < 119] == list(range(15, 120, 15))
+    assert played.result.says(ANSWER)
+
+
+def test_after_delivered_text_a_stall_is_neither_hidden_nor_reissued():
+    played = play(says("chat", ANSWER, "text", None), hold="tools")
+    assert played.story == story("0s request 0, 0s head 200, 0s send, 360s close 0, 360s send, 360s abort")
+    assert [seconds for seconds, _ in played.writes if 1 < seconds < 359] == []
+
+
+def test_an_outage_ends_with_a_real_status():
+    played = play([REFUSED])
+    assert (played.status, len(played.requests), played.record.reason) == (502, 5, "attempts")
+
+
+def test_a_coding_agent_rides_out_four_minutes_and_gets_its_head_before_sixty_seconds():
+    world = World()
+    played = world.play(*[message(b"{}", 529)] * 14, says("chat", ANSWER), agent="opencode/1.19")
+    assert played.seconds > 240
+    assert ("50s head 200" in played.story, played.result.says(ANSWER)) == (True, True)
+
+
+def test_a_hold_ends_after_nine_minutes():
+    pauses = dict.fromkeys(range(2, 9), 100)
+    played = play(says("chat", ANSWER, pauses=pauses), hold="all")
+    first_content = next(seconds for seconds, data in played.writes if b"reasoning_content" in data)
+    assert (round(first_content), played.record.hold_lifted) == (540, "hold_time")
+    assert played.result.says(ANSWER)
+
+
+def test_no_timer_runs_while_the_client_is_behind():
+    behind = [(0.05, ClientFellBehind()), (1000, ClientCaughtUp())]
+    played = play(says("chat", ANSWER), happens=behind)
+    assert (played.result.says(ANSWER), played.requests) == (True, [0])
+
+
+def test_a_slow_message_passes_its_white_space_and_is_still_retried():
+    head, *_ = message(b"")
+    played = play([head, Pause(20), b" ", b'{"choi', RESET], message(WHOLE), facts=NOT_STREAMED)
+    assert played.story[:4] == story("0s request 0, 20s head 200, 20s send, 20s close 0")
+    assert played.result.body == b" " + WHOLE
+
+
+def test_a_message_above_the_hold_size_goes_live_and_a_cut_in_it_is_loud():
+    head, *_ = message(b"")
+    played = play([head, WHOLE[:200], RESET], facts=NOT_STREAMED, limits={"hold_size": 100})
+    assert played.story == story("0s request 0, 0s head 200, 0s send, 0s close 0, 0s abort")
+    assert played.record.hold_lifted == "hold_size"
+
+
+def test_side_effects_get_their_head_at_once_and_no_second_attempt():
+    played = play([200, Pause(5), RESET], facts={"side_effects": True})
+    assert played.story == story("0s request 0, 0s head 200, 5s close 0, 5s send, 5s abort")
+
+
+@pytest.mark.parametrize(
+    ("news", "ending", "outcome"),
+    [(ClientLeft(), [], "client_left"), (Interrupted(Reason.SHUTDOWN), ["3s send", "3s abort"], "failed")],
+)
+def test_the_turn_can_end_from_outside(news, ending, outcome):
+    played = play(says("chat", ANSWER, "thinking", None), happens=[(3, news)])
+    assert (played.story[3:], played.record.outcome) == (["3s close 0", *ending], outcome)
+
+
+def test_a_client_that_hangs_up_at_the_terminal_event_had_its_answer():
+    assert play(says("chat", ANSWER, then=None), happens=[(3, ClientLeft())]).record.outcome == "ok"
+
+
+class TestTwoAttemptsAtOnce:
+    HEDGE = {"timeouts": {"hedge": "20s"}}  # noqa: RUF012
+
+    def test_before_any_output_the_first_to_produce_some_wins(self):
+        played = play([200], says("chat", ANSWER), **self.HEDGE)
+        assert played.story[3:] == story("20s request 1, 20s close 0, 20s send, 20s close 1, 20s finish")
+        assert (played.result.says(ANSWER), played.record.outcome) == (True, "recovered")
+
+    def test_the_original_wins_by_advancing(self):
+        slow, hedge = says("chat", CALL, pauses={"tool": 25}), says("chat", again(CALL), pauses={"tool": 30})
+        played = play(slow, hedge, **self.HEDGE)
+        assert played.story[3:6] == story("20s request 1, 25s close 1, 25s send")
+        assert (played.result.heard.thinking, played.record.outcome) == (CALL.thinking, "ok")
+        assert [(a.hedge, a.lost, a.discarded > 0) for a in played.record.attempts] == [
+            (False, False, False),
+            (True, True, True),
+        ]
+
+    def test_after_output_the_hedge_wins_only_by_completing(self):
+        played = play(
+            says("chat", CALL, "tool", None), says("chat", again(CALL), pauses={"tool": 40}), **self.HEDGE
+        )
+        assert "60s close 0" in played.story
+        assert (played.result.says(CALL), played.result.heard.fragments) == (True, [CALL.thinking])
+
+    def test_a_hedge_is_the_retry_when_the_original_is_cut(self):
+        cut = [*says("chat", CALL, "tool", None), Pause(25), RESET]
+        played = play(cut, says("chat", again(CALL), pauses={"tool": 10}), **self.HEDGE)
+        assert (played.result.says(CALL), played.requests, round(played.seconds)) == (True, [0, 0], 30)
+
+    def test_a_hedge_is_given_up_when_the_originals_hold_ends(self):
+        stalled, hedge = says("chat", ANSWER, "text", None), says("chat", again(ANSWER), pauses={"text": 100})
+        played = play(stalled, hedge, hold="all", limits={"hold_time": 60}, **self.HEDGE)
+        assert (played.result.loud, played.result.heard.text) == (True, "The answer is")
+
+    @pytest.mark.parametrize("hedge", [[REFUSED], message(b"{}", 400), [200, END], message(WHOLE)])
+    def test_a_hedge_that_fails_costs_the_original_nothing(self, hedge):
+        played = play(says("chat", CALL, pauses={"tool": 300}), hedge, **self.HEDGE)
+        assert (played.result.says(CALL), played.requests, played.record.outcome) == (True, [0, 0], "ok")
+
+    @pytest.mark.parametrize(
+        ("script", "facts"), [([200], {"side_effects": True}), (says("chat", ANSWER, "text", None), {})]
+    )
+    def test_there_is_none_where_a_reissue_would_be_unsafe(self, script, facts):
+        assert play(script, facts=facts, hold="tools", **self.HEDGE).requests == [0]
