@@ -95,8 +95,11 @@ def test_after_a_prefill(split, said, answer, expected):
         (SAID, "", NO_ECHO),
         (SAID, ECHO + " " + SAID + " long ones.", RESTART),
         (SAID, ECHO + "\n\nTo sum up, it is scattering.", RESTART),
+        (SAID, ECHO + " rest.\n\n" + SAID + " rest.", RESTART),
         (SAID, ECHO + "... long ones.", MISFIT),
         (SAID, ECHO + " " + ECHO + " long ones.", MISFIT),
+        (SAID, ECHO + " rest.\n\nThe connection dropped, and", Refusal.REMARK),
+        (SAID, ECHO + " rest. Sorry that I got cut off!", Refusal.REMARK),
         (SAID, ECHO, EMPTY),
         (SAID, ECHO + ".", EMPTY),
         ("I", "I apologise.", Refusal.IMPOSSIBLE),
@@ -120,6 +123,17 @@ def test_a_continuation_that_is_cut_before_its_check_leaves_no_trace(api, times)
     rest = stream_of(api, Reply(text=ECHO + " rest.", tool=CALL.tool))
     heard = hear(api, got + attempt(stream, rest, prefill=stream.prefill(Continue.PROMPT)))
     assert (heard.text, len(heard.calls), heard.complete) == (SAID + " rest.", 1, True)
+
+
+def test_a_late_remark_on_the_prompt_fails_the_answer():
+    stream = new_stream("chat", continuable=True)
+    got = attempt(stream, cut_short("chat", SAID), Cause.RESET)
+    rest = stream_of(
+        "chat", Reply(text=ECHO + " long and" * 30 + " short. The connection dropped, and so on.")
+    )
+    heard = hear("chat", got + attempt(stream, rest, prefill=stream.prefill(Continue.PROMPT)))
+    assert heard.text.endswith(" short. The connection")
+    assert (heard.complete, stream.failure.code) == (False, Refusal.REMARK)
 
 
 def test_the_words_to_echo_occur_only_once():

@@ -40,16 +40,17 @@ async def test_the_rest_is_asked_for_as_the_user_and_joined(start, api):
     *history, said, prompt = second[key]
     assert second | {key: history} == first | ({"max_tokens": 995} if "max_tokens" in first else {})
     assert (said["role"] in ("assistant", "model"), '"The answer is"' in json.dumps(said)) == (True, True)
-    assert (prompt["role"], '\\n\\nThe answer is"' in json.dumps(prompt)) == ("user", True)
+    assert (prompt["role"], "\\n\\nThe answer is\\n" in json.dumps(prompt)) == ("user", True)
 
 
 @every_api
 async def test_a_continuation_can_be_continued(start, api):
-    longer = Reply(text="The answer is forty-two, as far as anyone here can tell.", id="2")
-    stop = [i for i, piece in enumerate(APIS[api].pieces(longer)) if piece.part == "text"][5]
+    text = "The answer is forty-two" + "".join(f", or else {number}" for number in range(43, 70))
+    longer = Reply(text=text, id="2")
+    stop = [i for i, piece in enumerate(APIS[api].pieces(longer)) if piece.part == "text"][61]
     rig = await start(CUT, Act(longer, Fault("fin", stop)), Act(replace(longer, id="3")), upstreams=PROMPT)
     assert (await ask(rig, api)).says(longer)
-    assert rig.provider.received[2].body.count(b'"The answer is forty-two, as"') == 1
+    assert b'or else 61,"' in rig.provider.received[2].body
 
 
 @every_api

@@ -6,7 +6,7 @@ from tests.support.programs import CACHE, free_port, lacking, process, program, 
 
 
 @contextmanager
-def llama_server(reasoning):
+def llama_server(reasoning, exact=True):
     """A real llama-server on loopback. It never stops by itself, so every request needs a token limit."""
     model = CACHE / "llama" / "model.gguf"
     if not model.exists():
@@ -14,7 +14,8 @@ def llama_server(reasoning):
     port = free_port()
     flags = ["--model", model, "--host", "127.0.0.1", "--port", port, "--offline", "--no-ui", "--ignore-eos"]
     flags += ["--threads", 1, "--ctx-size", 2048, "--parallel", 1, "--jinja"]
-    flags += ["--ubatch-size", 1]  # so that a token is rounded the same whether it was generated or prefilled
+    if exact:  # a token is then rounded the same whether it was generated or prefilled, but prompts are slow
+        flags += ["--ubatch-size", 1]
     if reasoning:
         flags += ["--chat-template-file", Path(__file__).with_name("reasoning.jinja"), "--reasoning", "on"]
         flags += ["--reasoning-format", "deepseek", "--reasoning-budget", 12]

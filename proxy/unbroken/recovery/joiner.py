@@ -4,7 +4,7 @@ Nothing of a continuation leaves until its first words have passed two checks:
 
 1. The overlap. A prompt asks for the last words again, and they must come. After a prefill none is due,
    but some upstreams repeat all of it. An overlap is trimmed.
-2. The rest. It must not start the answer again, repeat its end, or be missing.
+2. The rest. It must not start the answer again, repeat its end, speak of our prompt, or be missing.
 
 A refusal costs the client only the error that it would have had anyway, so doubt ends in a refusal.
 """
@@ -26,13 +26,26 @@ from unbroken.recovery.events import (
 )
 from unbroken.recovery.roles import Continue, Prefill
 
+# In the user's voice, since models refuse a notice that poses as the system's. The words stand bare on
+# their own lines, since models copy any quotation marks around them.
+PROMPT = (
+    "The connection dropped, and your reply was cut off after these words:\n\n{echo}\n\n"
+    "Please repeat exactly those words, then write the rest of your reply. "
+    "Add no remark about the interruption."
+)
 SHORTEST_ECHO = 8  # fewer characters also open an apology, or an answer to something else
 _USUAL_ECHO = 40
 _RESTART, _GLUED_RESTART, _REPEAT = 24, 6, 16  # so many characters in common are no accident
 _RECENT = 400
+_AFTER_ECHO = 120  # characters held beyond it, to see whether the model talks about the prompt
 _MOST_HELD = 1 << 22
 _ENDS_TEXT = CLOSING | TERMINAL | TOOL | PROVIDER_TOOL
 _FIRST_WORD = re.compile(r"[*#]*((?:[^\W\d_]|')*)(.?)", re.DOTALL)
+_ABOUT_THE_PROMPT = re.compile(
+    "connection dropped|(was|got) cut off|after these words|repeat exactly|rest of (your|my) reply"
+    "|(about|for) the interruption",
+    re.IGNORECASE,
+)
 _HEADING_OR_ITEM = re.compile(r"\s*[#*\d-]")
 
 
@@ -43,6 +56,7 @@ class Refusal(StrEnum):
     NO_ECHO = "ContinuationWithoutEcho"
     RESTART = "ContinuationRestarted"
     MISFIT = "ContinuationMisfit"
+    REMARK = "ContinuationQuotesPrompt"
     EMPTY = "ContinuationEmpty"
 
 
@@ -82,31 +96,37 @@ class Joiner:
         """Take an event and its text, and return those that go on to the gate. Raises `RefusedError`."""
         if self._refusal:
             raise RefusedError(self._refusal)
-        if self._overlap is not None:
-            return (event,)
-        if event.labels in (KEEPALIVE, THINKING | DELTA):
-            return ()  # new thinking is never delivered
-        self._held.append(event)
-        self._held_bytes += len(event.raw)
-        self._heard += words or ""
-        ending = event.labels & (_ENDS_TEXT if words else _ENDS_TEXT | TEXT)
         try:
-            if self._held_bytes > _MOST_HELD:
-                raise RefusedError(Refusal.MISFIT)
-            self._overlap = self._measure(ending) if words or ending else None
+            return self._check(event, words or "")
         except RefusedError as refused:
             self._refusal = refused.why
             raise
-        if self._overlap is None:
-            return ()
-        held, self._held = self._held, []
-        return held
 
     def trim(self, text: str) -> str:
         """What is new in the continuation's next piece of text."""
         overlap = self._overlap or 0
         self._overlap = max(overlap - len(text), 0)
         return text[overlap:]
+
+    def _check(self, event: Event, words: str) -> Sequence[Event]:
+        if self._overlap is not None:
+            if self._echo and words:  # it is too late to hold anything, but not to fail loudly
+                self._heard = self._heard[-_USUAL_ECHO:] + words
+                self._refuse_remarks(self._heard)
+            return (event,)
+        if event.labels in (KEEPALIVE, THINKING | DELTA):
+            return ()  # new thinking is never delivered
+        self._held.append(event)
+        self._held_bytes += len(event.raw)
+        if self._held_bytes > _MOST_HELD:
+            raise RefusedError(Refusal.MISFIT)
+        self._heard += words
+        ending = event.labels & (_ENDS_TEXT if words else _ENDS_TEXT | TEXT)
+        self._overlap = self._measure(ending) if words or ending else None
+        if self._overlap is None:
+            return ()
+        held, self._held = self._held, []
+        return held
 
     def _measure(self, ending: int) -> int | None:
         """How many characters to trim, or None if it is too early to tell."""
@@ -120,6 +140,8 @@ class Joiner:
             return None
         if self._restarts(space, words):
             raise RefusedError(Refusal.RESTART)
+        if self._echo:
+            self._refuse_remarks(words)
         if self._misfits(space, words):
             raise RefusedError(Refusal.MISFIT)
         # Told that it was cut, a model can just echo and stop, or round off with a full stop.
@@ -151,7 +173,9 @@ class Joiner:
         return len(said)
 
     def _undecided(self, words: str) -> bool:
-        """Whether further text could still turn `words` into a restart or a repeat."""
+        """Whether further text could still turn `words` into something to refuse."""
+        if self._echo:
+            return len(words) < _AFTER_ECHO
         word, after = _first_word(words)
         return (
             self._said.startswith(words[:_RESTART])
@@ -164,6 +188,8 @@ class Joiner:
         said = self._said
         if _in_common(said, words) >= min(_RESTART if space else _GLUED_RESTART, len(said)):
             return True
+        if self._echo and said[:_RESTART] in words[:_AFTER_ECHO]:
+            return True  # it rounded the sentence off first
         word, after = _first_word(words)
         if not (word[:1].isupper() and word[1:] == word[1:].lower() and after in (" ", ",", "!")):
             return False
@@ -172,6 +198,10 @@ class Joiner:
             return said[-1].isalnum() or said[-1] in ".,:;!?"
         in_prose = said[-1].islower() and not _HEADING_OR_ITEM.match(said.rpartition("\n")[2])
         return in_prose and "\n\n" in space and "\n" not in self._gap
+
+    def _refuse_remarks(self, words: str) -> None:
+        if _ABOUT_THE_PROMPT.search(words):
+            raise RefusedError(Refusal.REMARK)
 
     def _misfits(self, space: str, words: str) -> bool:
         recent = self._said[-_RECENT:]

@@ -106,7 +106,8 @@ class Stream:
                     out.append(self.envelope.send(event))
                     continue
                 leaving = self._take(event, now)
-                self._flowing = event.labels if leaving and event.labels in _DELTAS else 0
+                flows = leaving and event.labels in _DELTAS and not self._joiner
+                self._flowing = event.labels if flows else 0
                 out.append(self._deliver(leaving))
                 self._plain_text = self._flowing == TEXT | DELTA and self.envelope.ignores_text()
                 if self.over:
