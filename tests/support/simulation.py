@@ -107,6 +107,8 @@ class World:
         )
         setting.random = self.random.random
         _Run(self, Turn(setting, played.record, self.now), scripts, played).until_the_end(happens)
+        played.record.model = call.facts.model
+        self.health.finished(played.record)
         return played
 
 

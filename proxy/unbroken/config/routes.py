@@ -24,7 +24,10 @@ RETRY: dict[str, Callable[[str], Any]] = {
     "wait": values.duration,
     "budget": values.switch,
 }
-TIMEOUTS = dict.fromkeys(("connect", "idle", "silence", "progress", "first_output", "hedge"), values.timer)
+TIMEOUTS: dict[str, Callable[[str], Any]] = dict.fromkeys(
+    ("connect", "idle", "silence", "progress", "first_output"), values.timer
+)
+TIMEOUTS["hedge"] = values.hedge
 BREAKER: dict[str, Callable[[str], Any]] = {"failures": values.count(1), "cooldown": values.positive_duration}
 POLICY_KEYS = ("hold", "seal", "retry", "timeouts", "breaker", "fallback_on")
 UPSTREAM_KEYS = (

@@ -95,6 +95,13 @@ def timer(text: str) -> float | None:
     return seconds
 
 
+def hedge(text: str) -> float | str | None:
+    try:
+        return "auto" if text.strip().lower() == "auto" else timer(text)
+    except ValueError:
+        raise ValueError(f"{text!r} is not valid here; write auto, off, or a time such as 30s") from None
+
+
 def size(text: str) -> int:
     match = re.fullmatch(rf"{_NUMBER}\s*([a-z]*)", text.strip().lower())
     if not match or match[2] not in _BYTES or float(match[1]) * _BYTES[match[2]] < 1:

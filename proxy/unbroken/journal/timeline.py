@@ -69,22 +69,28 @@ def _moments(record: Record) -> Iterator[tuple[float, str]]:
         while stages and stages[0][1] is Stage.BACKING_OFF:
             yield min(max(stages.pop(0)[0], end), attempt.start), "backing off"
         notes = " (the breaker's probe)" * attempt.probe + " (continuing the text)" * attempt.continuation
+        notes += f" (a hedge: attempt {number - 1} is silent, and goes on)" * attempt.hedge
         yield attempt.start, f"attempt {number} to {attempt.upstream}{notes}"
         last = number == len(record.attempts)
         # Each time is rounded on its own, so a sum can overshoot what came after it.
         limit = record.duration or float("inf") if last else record.attempts[number].start
-        end = min(attempt.start + attempt.age, limit)
+        racing = attempt.hedge or (not last and record.attempts[number].hedge)
+        end = min(attempt.start + attempt.age, record.duration or float("inf") if racing else limit)
+        which = f"attempt {number} " * racing
         while stages and stages[0][1] is not Stage.BACKING_OFF and (last or stages[0][0] < limit):
             time, stage = stages.pop(0)
             yield (min(time, end) if attempt.cause else time), f"  {stage}"
         if attempt.cause:
-            yield end, f"  {_failure(attempt)}"
-            yield end, f"  {_decision(record, attempt)}"
+            yield end, f"  {which}{_failure(attempt)}"
+            if not attempt.hedge or record.took_over(number - 1):
+                yield end, f"  {_decision(record, attempt)}"
+        elif attempt.lost:
+            yield end, f"  {which}lost, and was closed; {attempt.discarded} bytes were in vain"
         elif record.upstream:
-            yield end, f"  complete: HTTP {attempt.status}, {attempt.bytes} bytes"
+            yield end, f"  {which}complete: HTTP {attempt.status}, {attempt.bytes} bytes"
     for time, stage in stages:
         yield max(time, end), stage.replace("_", " ")
-    if record.reason and not (record.attempts and _given_up_at(record.attempts[-1])):
+    if record.reason and not (record.attempts and _given_up_at(record.attempts[record.answering])):
         yield record.duration, f"given up: {_because(record.reason)}"
     if record.detached is not None:
         yield record.detached, "the client left; the generation went on"

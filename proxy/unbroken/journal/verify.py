@@ -59,7 +59,12 @@ def verify(record: Record, data: bytes | None) -> str:
             f"they differ from byte {place}"
         )
     holder = "the client got" if record.detached is None else "the response kept for the client has"
-    return f"{holder} exactly the {len(delivered)} bytes that the rule prescribes"
+    losers = [
+        f"; attempt {number} lost a race, and wasted {attempt.discarded} bytes"
+        for number, attempt in enumerate(record.attempts, 1)
+        if attempt.lost
+    ]
+    return f"{holder} exactly the {len(delivered)} bytes that the rule prescribes{''.join(losers)}"
 
 
 def _replay(record: Record, capture: Capture, spec: StreamSpec) -> bytes:

@@ -55,6 +55,7 @@ class Attempt:
         self._content_type = ""
         self._unix_time = 0.0
         self._advances = 0
+        self._silences = record.silences or {}
 
     def begin(self, answer: Answered, replaces_a_200: bool, now: float) -> Whole:
         status = self.status = self.record.status = answer.status
@@ -81,6 +82,9 @@ class Attempt:
         """Returns the events that may leave, or what a whole body's new part decodes to."""
         self.record.bytes += len(data)
         self.watchdog.last_bytes = now
+        if now - self.watchdog.last_output > 1 and self.expects_events and not self.decided:
+            silence = round(now - self.watchdog.last_output, 1)
+            self._silences[self.phase] = max(self._silences.get(self.phase, 0.0), silence)
         stream = self.stream
         if stream is None or self._decoder is not None:
             data = self._decode_and_sort(data, now)
@@ -240,6 +244,7 @@ class Attempt:
             self.undecided = False
             if self._setting.api.is_stream(self._content_type, start[:16]):
                 self.stream, self.whole = self._setting.api.stream, None
+                self.record.silences = self._silences
                 self.stream.begin(self.candidate.mark, self.prefill)
                 return whole.body()
         if not (self.is_error or self.expects_events):

@@ -24,6 +24,7 @@ class Cause(StrEnum):
     FIRST_OUTPUT = "first_output"
 
 
+LOST_CONNECTIONS = frozenset({Cause.CONNECT, Cause.RESET, Cause.FIN})
 STALLS = frozenset({Cause.IDLE, Cause.SILENCE, Cause.PROGRESS, Cause.FIRST_OUTPUT})
 
 

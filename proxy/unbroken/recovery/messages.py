@@ -37,6 +37,10 @@ class Woke(Struct):
     pass
 
 
+class Slept(Struct):
+    seconds: float
+
+
 class ClientFellBehind(Struct):
     pass
 
@@ -59,6 +63,7 @@ News = (
     | Unanswered
     | Ended
     | Woke
+    | Slept
     | ClientFellBehind
     | ClientCaughtUp
     | ClientLeft

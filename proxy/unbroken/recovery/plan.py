@@ -49,7 +49,7 @@ class Plan:
         self._side_effects = side_effects
         self._random = random
         self._attempts = 0
-        self._regenerations = 0
+        self._regenerations = self._free_seals = 0
         self._probe_next = self._hedged = False
         self.probing = False
         """Whether the current attempt is a probe, which `retry.attempts` does not count."""
@@ -94,6 +94,12 @@ class Plan:
     def unsafe(self, exposure: Exposure, started: bool = True) -> Reason | None:
         return obstacle(exposure, self._side_effects and started, can_continue=bool(self._usable(exposure)))
 
+    def forgive(self, exposure: Exposure, produced: bool) -> None:
+        """Take an attempt off the budgets, because the machine's sleep ended it."""
+        self._attempts -= not self.probing
+        self._regenerations -= produced
+        self._free_seals += produced and RULE[exposure] is Remedy.SEAL
+
     def may_start_over(self, exposure: Exposure) -> bool:
         return not obstacle(exposure, self._side_effects, can_continue=False)
 
@@ -115,7 +121,7 @@ class Plan:
 
     def spent(self, exposure: Exposure, produced: bool, sealed: int) -> Reason | None:
         """The budget, if any, that leaves no retry for a cut at this moment."""
-        if RULE[exposure] is Remedy.SEAL and sealed >= self._retry.sealed:
+        if RULE[exposure] is Remedy.SEAL and sealed >= self._retry.sealed + self._free_seals:
             return Reason.SEALED
         if produced and self._regenerations >= self._retry.regenerations:
             return Reason.REGENERATIONS

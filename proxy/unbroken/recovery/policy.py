@@ -2,6 +2,7 @@
 
 from enum import StrEnum
 from functools import cache
+from typing import Literal
 
 import msgspec
 
@@ -49,7 +50,7 @@ class Timeouts(msgspec.Struct, frozen=True):
     silence: float | None = 360.0
     progress: float | None = 900.0
     first_output: float | None = None
-    hedge: float | None = None
+    hedge: float | Literal["auto"] | None = "auto"
 
 
 class BreakerPolicy(msgspec.Struct, frozen=True):

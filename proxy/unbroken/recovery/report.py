@@ -44,6 +44,8 @@ class AttemptRecord(msgspec.Struct, omit_defaults=True):
     """It was started beside a silent attempt."""
     lost: bool = False
     """It was closed because the attempt beside it won."""
+    silences: dict[Phase, float] | None = None
+    """Of a stream: its longest time without output in each phase, where that was over a second."""
     cause: Cause | None = None
     """Set if it failed, and then so is `phase`."""
     phase: Phase | None = None
@@ -84,9 +86,13 @@ class Report(msgspec.Struct, omit_defaults=True, kw_only=True):
     @property
     def answering(self) -> int:
         """The index of the attempt that has the last word: the latest, unless that is a hedge that is out."""
-        last = self.attempts[-1] if self.attempts else None
-        out = last and last.hedge and not (self.attempts[-2].lost or self.attempts[-2].retried)
-        return len(self.attempts) - 1 - bool(out)
+        last = len(self.attempts) - 1
+        return last - (last > 0 and self.attempts[last].hedge and not self.took_over(last))
+
+    def took_over(self, hedge: int) -> bool:
+        original, beside = self.attempts[hedge - 1], self.attempts[hedge]
+        outlasted = beside.start + beside.age >= original.start + original.age
+        return original.lost or (original.retried and outlasted and not beside.lost)
 
     def enter(self, stage: Stage, time: float) -> bool:
         """Returns whether that is news."""

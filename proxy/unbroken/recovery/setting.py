@@ -55,6 +55,9 @@ class Health(Protocol):
 
     def settle(self, attempt: int, healthy: bool | None) -> None: ...
 
+    def just_woke(self) -> bool:
+        """Whether the machine has just slept, so that a lost connection says nothing about anyone."""
+
     def may_retry(self, upstream: int, failure: Failure) -> bool: ...
 
     def hedge_after(self, upstream: int, phase: Phase) -> float | None: ...

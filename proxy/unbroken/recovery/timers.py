@@ -47,10 +47,13 @@ class Watchdog:
     def shortest(self) -> float:
         """No event can bring a deadline nearer than this, so looking this often misses none."""
         limits = self._timeouts
-        return min(filter(None, (LINGER, *msgspec.structs.astuple(limits)[1:])))
+        hedge = None if limits.hedge == "auto" else limits.hedge
+        return min(
+            filter(None, (LINGER, limits.idle, limits.silence, limits.progress, limits.first_output, hedge))
+        )
 
     def excuse(self, seconds: float) -> None:
-        """Take out time during which the client was the slow side."""
+        """Take out time during which the client was the slow side, or the machine slept."""
         self._started += seconds
         self.last_bytes += seconds
         self.last_output += seconds
@@ -99,6 +102,10 @@ class Pacer:
     @property
     def shortest(self) -> float:
         return min(KEEPALIVE_EVERY, self._hold_time)
+
+    def excuse(self, seconds: float) -> None:
+        self._started += seconds
+        self.last_content += seconds
 
     @property
     def hold_until(self) -> float:

@@ -8,7 +8,7 @@ from unbroken.recovery.attempt import NOT_A_STREAM, Attempt
 from unbroken.recovery.blame import Blame
 from unbroken.recovery.delivery import Delivery, Sent
 from unbroken.recovery.events import TERMINAL
-from unbroken.recovery.failures import Cause, Failure, Phase, Reason
+from unbroken.recovery.failures import LOST_CONNECTIONS, Cause, Failure, Phase, Reason
 from unbroken.recovery.hedge import Hedge
 from unbroken.recovery.holding import Holding
 from unbroken.recovery.plan import CLOCK_STEP, Plan
@@ -66,6 +66,12 @@ class Turn:
                 self._ended(attempt, cut, now)
             case m.Started() | m.Woke():
                 self._look(now)
+            case m.Slept(seconds):
+                self._client.pacer.excuse(seconds)
+                if self._waiting_since is not None:
+                    self._waiting_since += seconds
+                for running in filter(None, (attempt, self._hedge.attempt if self._hedge else None)):
+                    running.watchdog.excuse(seconds)
             case m.ClientFellBehind():
                 self._behind_since = now
             case m.ClientCaughtUp():
@@ -184,7 +190,10 @@ class Turn:
     def _failed(self, attempt: Attempt, failure: Failure, now: float) -> None:
         plan, client, exposure = self._plan, self._client, self._client.exposure
         attempt.record.note(failure, attempt.phase)
-        self._stop(attempt, False if failure.providers_fault else None, now)
+        slept_through = failure.cause in LOST_CONNECTIONS and self._health.just_woke()
+        self._stop(attempt, False if failure.providers_fault and not slept_through else None, now)
+        if slept_through:
+            plan.forgive(exposure, attempt.produced)
         self._blame.note(attempt, failure, plan.on_fallback)
         self._fresh |= failure.cause is Cause.STALE_CONNECTION
         self._survived |= failure.cause is not Cause.STALE_CONNECTION
@@ -294,9 +303,9 @@ class Turn:
     def _promote(self, hedge: Hedge, now: float) -> None:
         self._hedge, self._plan.current, apart = None, hedge.upstream, hedge.attempt
         apart.record.bytes = 0
-        self._follow(
-            Attempt(apart.number, apart.candidate, None, self._setting, apart.record, apart.started), now
-        )
+        attempt = Attempt(apart.number, apart.candidate, None, self._setting, apart.record, apart.started)
+        attempt.watchdog.excuse(now - apart.started)
+        self._follow(attempt, now)
         for news in hedge.heard:
             if isinstance(news, bytes):
                 self._client.send_events(self.feed(apart.number, news, now), now)

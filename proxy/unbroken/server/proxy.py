@@ -43,7 +43,7 @@ class Proxy:
 
     def __init__(self, config: Config) -> None:
         self.services = services = Services(open_store(config.journal))
-        self.turns: dict[str, Driver] = {}
+        self.turns = services.turns
         self.pages: dict[str, Handler] = status_pages(services, self.turns)
         """What answers under /_unbroken/, by the path's next segment."""
         self.ready = True
@@ -72,8 +72,7 @@ class Proxy:
 
     async def close(self) -> None:
         await self._keyed.close()
-        await self.services.client.close()
-        await self.services.journal.close()
+        await self.services.close()
 
     async def handle(self, request: web.BaseRequest) -> web.StreamResponse:
         path, _, query = request.raw_path.partition("?")

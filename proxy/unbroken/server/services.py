@@ -2,17 +2,22 @@
 
 import asyncio
 from collections.abc import Callable
+from contextlib import suppress
 
 from unbroken.journal.recorder import Journal
-from unbroken.journal.store import Store
+from unbroken.journal.store import Query, Store, StoreError
 from unbroken.recovery.memory import Pool
-from unbroken.recovery.messages import Remember
+from unbroken.recovery.messages import Remember, Slept
 from unbroken.server.aliases import Alias, Aliases, JournalledAliases
 from unbroken.telemetry.logs import RequestLog, log
 from unbroken.telemetry.metrics import Metrics
 from unbroken.telemetry.record import Observer, Record
 from unbroken.transport.client import Client
+from unbroken.transport.driver import Driver
+from unbroken.transport.sleep import SleepWatch
 from unbroken.upstreams.health import Health
+
+_RECALLED = 2000
 
 
 class Services:
@@ -26,7 +31,16 @@ class Services:
         self.metrics = Metrics(self.health)
         self.journal = Journal(store, self.metrics)
         self.aliases: Aliases = JournalledAliases(self.journal)
-        self.observers: list[Observer] = [self.metrics, RequestLog(), self.journal]
+        self.observers: list[Observer] = [self.health, self.metrics, RequestLog(), self.journal]
+        self.turns: dict[str, Driver] = {}
+        self.sleep = SleepWatch(self._woke)
+        self._recalling = asyncio.create_task(self._recall_habits())
+
+    async def close(self) -> None:
+        self.sleep.close()
+        self._recalling.cancel()
+        await self.client.close()
+        await self.journal.close()
 
     def announce(self, record: Record) -> None:
         self.tell(lambda observer: observer.advanced(record))
@@ -40,3 +54,15 @@ class Services:
                 news(observer)
             except Exception:  # an observer must never cost a request
                 log.exception("%s failed", type(observer).__name__)
+
+    async def _recall_habits(self) -> None:
+        with suppress(StoreError):
+            if self.journal.store:  # not through `ask`: no request waits for this, and none fails by it
+                for _, record in await self.journal.store.records(Query(limit=_RECALLED)):
+                    self.health.recall(record)
+
+    def _woke(self, seconds: float) -> None:
+        self.health.woke_at = self.loop.time()
+        self.client.distrust_pool()
+        for driver in list(self.turns.values()):
+            driver.tell(Slept(seconds))

@@ -103,6 +103,7 @@ function gist(turn) {
   if (turn.rejection) return `HTTP ${turn.status ?? "error"}: ${words(turn.rejection)}`;
   if (turn.replay_of) return `from the generation of ${turn.replay_of}`;
   const steps = (turn.attempts ?? []).filter((attempt) => attempt.cause).map(failure);
+  if (turn.attempts?.some((attempt) => attempt.hedge)) steps.push("hedged");
   if (turn.sealed) steps.push("sealed");
   if (turn.retracted) steps.push("text retracted");
   if (turn.upstream) steps.push(`answered by ${turn.upstream}`);
@@ -112,7 +113,7 @@ function gist(turn) {
 
 function story(turn) {
   const attempts = (turn.attempts ?? []).map((attempt) => {
-    const ending = attempt.cause ? failure(attempt) : turn.upstream ? "complete" : "unfinished";
+    const ending = attempt.cause ? failure(attempt) : attempt.lost ? "lost the race" : turn.upstream ? "complete" : "unfinished";
     const decision = attempt.retried ? "; re-issued" : attempt.cause && turn.reason ? `; not retried: ${words(turn.reason)}` : "";
     return h("li", "", `${attempt.upstream}: ${ending} after ${duration(attempt.age ?? 0)} and ${size(attempt.bytes ?? 0)}${decision}`);
   });

@@ -24,7 +24,7 @@ from unbroken.upstreams.health import Health
 SECONDS = (0.1, 0.25, 0.5, 1, 2.5, 5, 10, 20, 45, 90, 180, 360, 900)
 BREAKER_STATES = {"closed": 0, "half-open": 1, "open": 2}
 _OUTCOMES = tuple(outcome for outcome in Outcome if outcome is not Outcome.INTERRUPTED)
-_RESULTS = ("answered", "cut", "error", "abandoned")
+_RESULTS = ("answered", "cut", "error", "abandoned", "lost")
 
 
 class Metrics(Observer):
@@ -49,6 +49,7 @@ class Metrics(Observer):
         self._sealed = self.counter("sealed_fragments", "Thinking handed over as a sealed fragment.", "route")
         self._retracted = self.counter("retractions", "Cut text that a client was made to discard.", "route")
         self._discarded = self.counter("discarded_output_bytes", "Output generated in vain.", "route")
+        self._hedges = self.counter("hedges", "Attempts beside a silent one.", "route", "result")
         self._lifted = self.counter("holds_lifted", "Holds ended by a limit.", "route", "limit")
         self._opened = self.counter("breaker_openings", "Times that a breaker opened.", "route", "upstream")
         self.reloads = self.counter("config_reloads", "Reloads of the configuration.", "result")
@@ -79,6 +80,8 @@ class Metrics(Observer):
             self._sealed.labels(route.label)
             self._retracted.labels(route.label)
             self._discarded.labels(route.label)
+            for result in ("won", "lost"):
+                self._hedges.labels(route.label, result)
             for upstream in route.upstreams:
                 self._opened.labels(route.label, upstream.name)
                 for result in _RESULTS:
@@ -101,7 +104,9 @@ class Metrics(Observer):
             return
 
         self._duration.labels(route).observe(record.duration)
-        for attempt in record.attempts:
+        for number, attempt in enumerate(record.attempts):
+            if attempt.hedge:
+                self._hedges.labels(route, "won" if record.took_over(number) else "lost").inc()
             self._attempts.labels(route, attempt.upstream, _result(attempt, record)).inc()
             if attempt.discarded:
                 self._discarded.labels(route).inc(attempt.discarded)
@@ -113,7 +118,7 @@ class Metrics(Observer):
             if record.outcome is Outcome.RECOVERED:
                 self._recoveries.labels(route, cut.cause, cut.phase).inc()
         if record.outcome is Outcome.RECOVERED:
-            self._recovery.labels(route).observe(record.attempts[-1].start)
+            self._recovery.labels(route).observe(record.attempts[record.answering].start)
 
     def _histogram(self, name: str, description: str) -> Histogram:
         return Histogram(
@@ -124,6 +129,8 @@ class Metrics(Observer):
 def _result(attempt: AttemptRecord, record: Record) -> str:
     if attempt.cause:
         return "cut" if attempt.transient else "error"
+    if attempt.lost:
+        return "lost"
     return "answered" if record.upstream else "abandoned"
 
 

@@ -59,7 +59,7 @@ class Traces(Observer):
         exporting.join(LAST_EXPORT)
 
     def _attempt(self, attempt: AttemptRecord, request: trace.Span, began: float) -> None:
-        fields = ("upstream", "cause", "phase", "code", "bytes", "probe", "continuation")
+        fields = ("upstream", "cause", "phase", "code", "bytes", "probe", "continuation", "hedge", "lost")
         attributes = {f"unbroken.{key}": getattr(attempt, key) for key in fields}
         span = self._tracer.start_span(
             "attempt",

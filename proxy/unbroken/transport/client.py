@@ -2,6 +2,7 @@
 
 import asyncio
 import io
+import socket
 import ssl
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
@@ -18,6 +19,7 @@ from aiohttp.http import HttpProcessingError
 from multidict import CIMultiDict
 from yarl import URL
 
+from unbroken.config.model import is_loopback
 from unbroken.recovery.failures import Cause, Failure, Verdict
 from unbroken.transport.answer import Answer
 from unbroken.upstreams.headers import Headers, end_to_end
@@ -27,6 +29,13 @@ from unbroken.upstreams.outbound import Outbound
 LONGEST_HEADER = 1 << 16
 _STALE_WITHIN = 1.0  # a pooled connection that its server has closed fails at once
 _SEND_IN_PIECES = 1 << 20
+_KEEPALIVE = {
+    "TCP_KEEPIDLE": 10,
+    "TCP_KEEPALIVE": 10,  # macOS's name for it
+    "TCP_KEEPINTVL": 5,
+    "TCP_KEEPCNT": 3,
+    "TCP_USER_TIMEOUT": 25_000,  # no probe goes while a request is unacknowledged
+}
 
 
 class UpstreamError(Exception):
@@ -56,19 +65,34 @@ class Dial(msgspec.Struct):
 _dial: ContextVar[Dial] = ContextVar("dial")
 
 
+def _watched_socket(address: "aiohttp.AddrInfoType") -> socket.socket:
+    """A dead path shows within 25 s, and a NAT sees traffic while a model is silent."""
+    connection = socket.socket(*address[:3])
+    if not is_loopback(str(address[4][0])):  # there, the user time-out would only hit a server that is busy
+        connection.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+        for name, value in _KEEPALIVE.items():
+            if hasattr(socket, name):
+                connection.setsockopt(socket.IPPROTO_TCP, getattr(socket, name), value)
+    return connection
+
+
 class _Connector(aiohttp.TCPConnector):
     def __init__(self, pooled: bool) -> None:
-        super().__init__(limit=0, force_close=not pooled)
-        self._used: WeakSet[object] = WeakSet()
+        super().__init__(limit=0, force_close=not pooled, socket_factory=_watched_socket)
+        self.distrusted: WeakSet[object] = WeakSet()
+        self.used: WeakSet[object] = WeakSet()
         self._tunnels: WeakKeyDictionary[object, asyncio.Transport] = WeakKeyDictionary()
 
     async def connect(self, req: aiohttp.ClientRequest, traces: Any, timeout: Any) -> Connection:  # noqa: ASYNC109
         connection = await super().connect(req, traces, timeout)
+        while connection.protocol in self.distrusted:
+            connection.close()
+            connection = await super().connect(req, traces, timeout)
         dial = _dial.get()
         dial.transport = connection.transport
-        dial.reused = connection.protocol in self._used
+        dial.reused = connection.protocol in self.used
         dial.connected_at = asyncio.get_running_loop().time()
-        self._used.add(connection.protocol)
+        self.used.add(connection.protocol)
         # Paused TLS reads ahead, and drops what it has not decrypted when the connection ends. So only the
         # layer on the socket is ever paused, and that may hold nothing.
         dial.pausable = self._tunnels.get(connection.protocol, connection.transport)
@@ -128,9 +152,9 @@ def _connecting_within(seconds: float | None) -> aiohttp.ClientTimeout:
     return aiohttp.ClientTimeout(connect=seconds)
 
 
-def _session(pooled: bool) -> aiohttp.ClientSession:
+def _session(connector: _Connector) -> aiohttp.ClientSession:
     return aiohttp.ClientSession(
-        connector=_Connector(pooled),
+        connector=connector,
         cookie_jar=aiohttp.DummyCookieJar(),
         timeout=aiohttp.ClientTimeout(total=None),
         auto_decompress=False,
@@ -143,14 +167,19 @@ def _session(pooled: bool) -> aiohttp.ClientSession:
 
 class Client:
     def __init__(self) -> None:
-        self._pooled = _session(pooled=True)
-        self._fresh = _session(pooled=False)
+        self._pool = _Connector(pooled=True)
+        self._pooled = _session(self._pool)
+        self._fresh = _session(_Connector(pooled=False))
         self._proxies = getproxies_environment()
         self._contexts: dict[str, ssl.SSLContext] = {}
 
     async def close(self) -> None:
         await self._pooled.close()
         await self._fresh.close()
+
+    def distrust_pool(self) -> None:
+        """No connection that exists now is used for another request."""
+        self._pool.distrusted = WeakSet(self._pool.used)
 
     def forget_certificates(self) -> None:
         self._contexts.clear()
@@ -191,7 +220,7 @@ class Client:
         await _sign(outbound)
         try:
             async with asyncio.timeout(outbound.upstream.timeouts.silence):
-                socket = await self._pooled.ws_connect(
+                opened = await self._pooled.ws_connect(
                     outbound.url,
                     headers=outbound.headers,
                     protocols=protocols,
@@ -205,7 +234,7 @@ class Client:
             raise UpstreamError(Failure(Cause.SILENCE)) from None
         except aiohttp.ClientError:
             raise UpstreamError(Failure(Cause.MALFORMED)) from None
-        return socket, dial.handshake
+        return opened, dial.handshake
 
     def _proxy(self, url: URL) -> URL | None:
         return proxy_for(url, self._proxies) if self._proxies else None

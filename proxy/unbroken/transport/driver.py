@@ -17,6 +17,7 @@ from unbroken.telemetry.record import Record
 from unbroken.transport.answer import Answer
 from unbroken.transport.client import Client, Dial, UpstreamError
 from unbroken.transport.outlet import Outlet
+from unbroken.transport.sleep import SleepWatch
 from unbroken.transport.threads import in_a_thread_if_large
 from unbroken.upstreams import outbound
 from unbroken.upstreams.breaker import Breaker
@@ -26,6 +27,7 @@ from unbroken.upstreams.outbound import Call
 
 class Shared(Protocol):
     client: Client
+    sleep: SleepWatch
 
     def announce(self, record: Record) -> None: ...
 
@@ -85,6 +87,7 @@ class Driver:
             self._unread.resize(0)
 
     def tell(self, news: m.News) -> None:
+        self._shared.sleep.look()
         try:
             self.turn.handle(news, self._clock())
             self._carry_out()

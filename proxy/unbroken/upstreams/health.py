@@ -1,18 +1,23 @@
-"""What all requests share about each upstream: breakers and retry allowances, in bounded tables."""
+"""What all requests share about each upstream: breakers, retry allowances and habits, in bounded tables."""
 
+import math
 from collections import OrderedDict
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import NamedTuple, TypeVar
 
+from unbroken.config.model import is_loopback
 from unbroken.recovery.allowance import Allowance
 from unbroken.recovery.failures import Failure, Phase, Verdict
+from unbroken.recovery.habits import Habits
 from unbroken.recovery.policy import BreakerPolicy
+from unbroken.telemetry.record import Observer, Record
 from unbroken.upstreams.breaker import Breaker, Permit, Result
 from unbroken.upstreams.headers import caller_of
 from unbroken.upstreams.outbound import Call
 
 MOST_ENTRIES = 1024  # models and credentials are the clients' to choose
+_AFTER_SLEEP = 30.0  # for the network to come back, and for dead connections to show
 
 K = TypeVar("K")
 V = TypeVar("V")
@@ -24,11 +29,13 @@ class Target(NamedTuple):
     model: str
 
 
-class Health:
+class Health(Observer):
     def __init__(self, clock: Callable[[], float]) -> None:
         self.clock = clock
         self._breakers: OrderedDict[Target, Breaker] = OrderedDict()
         self._allowances: OrderedDict[tuple[str, str, str], Allowance] = OrderedDict()
+        self._habits: OrderedDict[tuple[str, str], Habits] = OrderedDict()
+        self.woke_at = -math.inf
         self.on_open: list[Callable[[Target, float], None]] = []
         """Told of each breaker that opens, and for how many seconds."""
 
@@ -43,6 +50,20 @@ class Health:
         """An upstream's allowance, or with `caller` the one for that credential's rate limits."""
         key = (target.route, target.upstream, caller)
         return _recent(self._allowances, key, lambda: Allowance(self.clock()))
+
+    def habits(self, upstream: str, model: str) -> Habits:
+        return _recent(self._habits, (upstream, model), Habits)
+
+    def finished(self, record: Record) -> None:
+        """Learns from records, so that a journal's can teach the same after a restart."""
+        attempt = record.attempts[record.answering] if record.attempts and record.upstream else None
+        if attempt and attempt.silences is not None:
+            self.habits(attempt.upstream, record.model).learn(attempt.silences)
+
+    def recall(self, record: Record) -> None:
+        self.finished(record)
+        if any(attempt.hedge for attempt in record.attempts):
+            self.habits(record.attempts[0].upstream, record.model).draw()
 
     def breakers(self) -> Iterator[tuple[Target, Breaker]]:
         yield from self._breakers.items()
@@ -89,16 +110,27 @@ class RouteHealth:
         if breaker:
             breaker.settle(permit, {True: Result.GOOD, False: Result.BAD, None: Result.NEUTRAL}[healthy])
 
+    def just_woke(self) -> bool:
+        return self._health.clock() < self._health.woke_at + _AFTER_SLEEP
+
     def may_retry(self, upstream: int, failure: Failure) -> bool:
         limited = failure.verdict is Verdict.RATE_LIMITED
         caller = caller_of(self._call.headers, self._call.query) if limited else ""
         return self._health.allowance(self._target(upstream), caller).draw(self._health.clock())
 
     def hedge_after(self, upstream: int, phase: Phase) -> float | None:
-        return self._call.route.upstreams[upstream].timeouts.hedge
+        chain = self._call.route.upstreams
+        if (setting := chain[upstream].timeouts.hedge) != "auto":
+            return setting
+        # A second request would only slow a lone server on this machine down.
+        alone_here = len(chain) == 1 and is_loopback(chain[0].url.host or "")
+        return None if alone_here else self._habits(upstream).hedge_after(phase)
 
     def may_hedge(self, upstream: int) -> bool:
-        return True
+        return self._habits(upstream).draw()
+
+    def _habits(self, upstream: int) -> Habits:
+        return self._health.habits(self._call.route.upstreams[upstream].name, self._call.facts.model)
 
     def _target(self, index: int) -> Target:
         route = self._call.route
