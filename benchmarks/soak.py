@@ -30,7 +30,7 @@ POOL_EMPTIES = 31  # seconds until aiohttp has closed its idle connections
 class Soaked(Unbroken):
     def command(self, folder, port, upstream):
         # The shared budget is off because it makes one request's fate depend on the others'.
-        retry = {"backoff": "10ms", "budget": False}
+        retry = {"backoff": "10ms", "budget": False, "wait": "45s"}
         defaults = {
             "retry": retry,
             "timeouts": {"idle": "2s", "silence": "2s"},
@@ -55,12 +55,12 @@ def new_session(socket_factory=None):
 
 async def play(session, url, case):
     api = APIS[case.api]
-    headers = {"X-Case": str(case.number), "Unbroken-Hold": case.hold, "Unbroken-Seal": case.seal}
+    headers, body = case.request()
     patience = random.Random(case.number).uniform(0.001, 0.1) if case.manner == "leaves" else 120
     with suppress(TimeoutError):
         async with (
             asyncio.timeout(patience),
-            session.post(f"{url}/soak{api.path}", json=api.request, headers=headers) as response,
+            session.post(f"{url}/soak{api.path}", json=body, headers=headers) as response,
         ):
             if case.manner == "slow":
                 await asyncio.sleep(0.1)
@@ -95,7 +95,7 @@ async def soak(streams):
             verdict = await play(narrow if case.manner == "slow" else session, url, case)
             verdicts["recovered" if verdict == "whole" and len(case.acts) > 1 else verdict] += 1
             if verdict.isupper():
-                faults.append(f"case {number} ({case.api}, hold {case.hold}): {verdict}")
+                faults.append(f"case {number} ({case.api}, hold {case.rung or case.hold}): {verdict}")
             if verdict not in ("whole", "loud", "left"):
                 click.echo(f"case {number}: {verdict}", err=True)
 

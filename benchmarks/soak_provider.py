@@ -6,12 +6,17 @@ A request's number decides everything about it, so the provider and the judge ne
 import json
 import random
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
+from tests.support.agents import CLAUDE_CODE, CODEX_EXEC, CODEX_TERMINAL, offering_tools
+from tests.support.hearing import events_of, hear
 from unbroken.faults.provider import Act, Fault, Provider
 from unbroken.faults.scripts import APIS, Reply, ToolCall
 
-HOLDS = ("tools", "tools", "all", "text,tools", "thinking,tools", "none")
+HOLDS = ("auto",) * 5 + ("tools", "all", "text,tools", "thinking,tools", "none")
+AGENTS = {"retract_message": CLAUDE_CODE, "retract_text": CODEX_TERMINAL, "held": CODEX_EXEC}
+RUNGS = {"anthropic": ["retract_message"] * 2, "responses": ["retract_text", "retract_text", "held"]}
+LEAD_IN = 500
 WAYS = ("reset", "fin", "close", "overload", "garbage") * 6 + ("stall",)
 FAULT_RATE = 0.15
 ATTEMPTS, REGENERATIONS, SEALED = 5, 2, 1
@@ -25,6 +30,7 @@ class Case:
     seal: str
     manner: str
     acts: list
+    rung: str | None
 
     @classmethod
     def numbered(cls, number):
@@ -32,8 +38,9 @@ class Case:
         api, acts = rng.choice(list(APIS)), []
         shape = rng.choice(["text", "thinking text", "thinking tool", "thinking text tool", "tool"])
         manner = rng.choices(["plain", "slow", "leaves"], [94, 3, 3])[0]
+        weight = 6000 if manner == "slow" else rng.choice([1, 1, 1, 12])
         for attempt in range(ATTEMPTS):
-            reply = _reply(rng, shape, f"{number}x{attempt}", 6000 if manner == "slow" else 1)
+            reply = _reply(rng, shape, f"{number}x{attempt}", weight)
             if rng.random() > (0.4 if attempt else FAULT_RATE):
                 acts.append(Act(reply, pace=0.002 * (manner == "leaves")))
                 break
@@ -41,31 +48,53 @@ class Case:
                 acts.append(Act(reply, status=rng.choice([429, 500, 503, 529])))
             else:
                 acts.append(Act(reply, Fault(rng.choice(WAYS), rng.randrange(len(APIS[api].pieces(reply))))))
-        return cls(number, api, rng.choice(HOLDS), rng.choice(["block", "block", "message"]), manner, acts)
+        hold, seal = rng.choice(HOLDS), rng.choice(["block", "block", "message"])
+        rung = rng.choice(["lead_in", "lead_in", "live", *RUNGS.get(api, ())]) if hold == "auto" else None
+        return cls(number, api, hold, seal, manner, acts, rung)
+
+    def request(self):
+        """The headers and the body, as the client that gets this rung sends them."""
+        headers, fields = AGENTS.get(self.rung, ({}, {}))
+        ours = {"X-Case": str(self.number), "Unbroken-Hold": self.hold, "Unbroken-Seal": self.seal}
+        tools = {} if self.rung == "live" else offering_tools(self.api)
+        return headers | ours, APIS[self.api].request | fields | tools
 
     def expected(self):
         """The reply that must arrive whole, or None where the manual allows a loud failure."""
-        held = {"all": "thinking,text,tools", "none": ""}.get(self.hold, self.hold)
+        held = {"all": "thinking,text,tools", "none": "", "auto": "tools"}.get(self.hold, self.hold)
         fragments = regenerations = 0
         for act in self.acts:
             if act.status != 200:
                 continue
-            parts = {
-                piece.part
-                for piece in APIS[self.api].pieces(act.reply)[: act.fault.at if act.fault else None]
-            }
+            sent = APIS[self.api].pieces(act.reply)[: act.fault.at if act.fault else None]
+            parts = {piece.part for piece in sent}
             # Gemini has no terminal event, so garbage after its finish reason is a last chunk without one.
             if "terminal" in parts and not (
                 "gemini" in self.api and act.fault and act.fault.how == "garbage"
             ):
                 return act.reply
-            if any(part in parts and part not in held for part in ("text", "tool")):
+            text_left = "text" in parts and "text" not in held and not self._rung_holds(sent)
+            retracted = text_left and self.rung in ("retract_message", "retract_text")
+            if (text_left and not retracted) or ("tool" in parts and "tool" not in held):
                 return None
-            fragments += "thinking" in parts and "thinking" not in held
+            fragments += "thinking" in parts and "thinking" not in held and not retracted
             regenerations += bool(parts - {"opening"}) or self._opened_thinking(act)
             if fragments > SEALED or regenerations > REGENERATIONS:
                 return None
         return None
+
+    def _rung_holds(self, sent):
+        if self.rung == "lead_in":
+            return len(hear(self.api, b"".join(piece.data for piece in sent)).text) <= LEAD_IN
+        return self.rung == "held"
+
+    def _kept(self, result):
+        """What an agent that discards cut text is left with."""
+        if result.status != 200 or self.rung not in ("retract_message", "retract_text"):
+            return result
+        events = events_of(self.api, result.body)
+        kept = _last_message(events) if self.rung == "retract_message" else _without_abandoned_text(events)
+        return replace(result, body=b"".join(map(APIS[self.api].frame, kept)))
 
     def _opened_thinking(self, act):
         events = {"anthropic": 2, "bedrock-anthropic": 2, "responses": 3}.get(self.api)
@@ -77,6 +106,7 @@ class Case:
         if result.aborted and self.manner == "slow":
             # aiohttp drops what it has buffered when a reset comes, so there is no whole event to judge.
             return "UNRECOVERED" if expected else "loud"
+        result = self._kept(result)
         if result.status == 200 and not any(_is_part_of(result.heard, act.reply) for act in self.acts):
             return "DUPLICATED OR MIXED"
         if result.status == 200 and not result.aborted:
@@ -88,6 +118,32 @@ class Case:
         if result.status == 200 and result.heard.calls and self.hold != "none":
             return "TOOL CALL BEFORE A FAILURE"
         return "UNRECOVERED" if expected else "loud"
+
+
+def _last_message(events):
+    """Claude Code starts afresh at a message's opening, unless it knows the id or a text was closed."""
+    kept, ids, texts, closed = [], set(), set(), False
+    for event in events:
+        if event["type"] == "message_start" and event["message"]["id"] not in ids and not closed:
+            ids.add(event["message"]["id"])
+            kept, texts = [], set()
+        texts |= {event["index"]} if event.get("content_block", {}).get("type") == "text" else set()
+        closed |= event["type"] == "content_block_stop" and event["index"] in texts
+        kept.append(event)
+    first = next((event["index"] for event in kept if "index" in event), 0)
+    return [event | {"index": event["index"] - first} if "index" in event else event for event in kept]
+
+
+def _without_abandoned_text(events):
+    """Codex drops an item's text when another item begins before it is done."""
+    abandoned, current = set(), None
+    for event in events:
+        if event["type"] == "response.output_item.added":
+            abandoned.add(current)
+            current = event["item"]["id"]
+        elif event["type"] == "response.output_item.done":
+            current = None
+    return [e | {"delta": ""} if "delta" in e and e["item_id"] in abandoned else e for e in events]
 
 
 def _reply(rng, shape, name, weight):
