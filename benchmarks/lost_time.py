@@ -34,7 +34,7 @@ FAULTS = {
 }
 TOOLS = {
     "claude-code": ToolCall("Bash", {"command": "true"}),
-    "anthropic-messages": ToolCall("lookup", {"station": "x"}),
+    "anthropic-messages": ToolCall("save", {"note": "x"}),
 }
 RESULT = b'"tool_result"'
 
@@ -74,8 +74,7 @@ class Trial:
         with TemporaryDirectory(ignore_cleanup_errors=True) as folder:
             home, launch = sandbox.Sandbox(Path(folder)), CLIENTS[self._client].launch(url)
             home.furnish(launch.files)
-            for tool in ("lookup", "job"):
-                (home.work / tool).symlink_to("/bin/true")
+            (home.work / "save").symlink_to("/bin/true")
             async with home.running(launch.command, launch.environment) as process:
                 waits = [asyncio.create_task(process.wait()), asyncio.create_task(self.done.wait())]
                 await asyncio.wait(waits, timeout=LONGEST, return_when=asyncio.FIRST_COMPLETED)

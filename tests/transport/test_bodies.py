@@ -66,6 +66,12 @@ async def test_events_that_are_called_json_are_events_however_they_start(start, 
     assert (await rig.ask(api)).says(ANSWER)
 
 
+@pytest.mark.parametrize("api", APIS)
+async def test_a_stream_that_starts_with_garbage_is_a_cut(start, api):
+    rig = await start(Act(ANSWER, Fault("garbage", "headers")), Act(ANSWER))
+    assert (await rig.ask(api)).says(ANSWER)
+
+
 async def test_mislabelled_events_with_side_effects_never_end_silently(start):
     rig = await start(Act(ANSWER, Fault("close", "text"), headers=JSON))
     assert ((await rig.ask(**SIDE_EFFECTS)).loud, rig.requests) == (True, [1])

@@ -75,4 +75,8 @@ class JsonArray(Wire):
         return raw.removesuffix(_element(raw)) + dumps(payload)
 
     def carries(self, content_type: str, start: bytes, asked: bool) -> bool:
-        return start.startswith(b"[") if start else asked and content_type == self.content_type
+        return (
+            asked
+            and not start.startswith((b"{", b"<"))
+            and (bool(start) or content_type == self.content_type)
+        )
