@@ -36,6 +36,7 @@ TITLES = {
 }
 WATCHED = 400.0
 """How long an endless outage lasts: well past the default wait."""
+_JITTER = 0.85  # agents draw their pauses at random, so two direct runs differ by this much too
 _LOOK_EVERY = 0.25
 _LONGEST_START = 180
 _BETWEEN_STARTS = 3.0  # starting is all the work that an agent does here
@@ -226,7 +227,7 @@ def violations(findings: dict[Trial, Finding]) -> Iterator[str]:
         if trial.flags is None:
             continue
         direct = findings[trials(trial.agent, trial.outage)[0]]
-        sooner = finding.gave_up and (finding.seconds < direct.seconds or not direct.gave_up)
+        sooner = finding.gave_up and (finding.seconds < _JITTER * direct.seconds or not direct.gave_up)
         if trial.grace and not finding.finished:
             yield f"{trial} must finish, but {finding}:\n{finding.transcript}"
         elif sooner:
