@@ -21,6 +21,7 @@ compat: .venv-dev/ready
 	.venv-dev/bin/python -m compat $(ARGS)
 
 benchmark: .venv/ready .venv-dev/ready .cache/peers/ready
+	.ci/install-agents
 	.venv-dev/bin/python -m benchmarks.compare $(ARGS)
 
 soak: .venv/ready .venv-dev/ready

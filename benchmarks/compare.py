@@ -8,7 +8,7 @@ from contextlib import contextmanager
 
 import click
 
-from benchmarks import chart, cost, cuts, load
+from benchmarks import chart, cost, cuts, load, lost_time
 from benchmarks.contenders import BareRelay, LiteLLM, Nginx, TensorZero, Unbroken
 from compat.sandbox import leave_the_network
 from tests.support.programs import ROOT
@@ -154,6 +154,8 @@ def main(quick, rounds):
     """Measure, and rewrite the tables and the chart in docs/performance.md."""
     leave_the_network()
     results, tables = run_loop(measure(quick, rounds))
+    if not quick:
+        tables["lost"] = run_loop(lost_time.table())
     click.echo("\n\n".join(tables.values()))
     if quick:
         return

@@ -4,14 +4,20 @@ import json
 from collections import Counter
 
 import aiohttp
+from msgspec.structs import replace
 
+from benchmarks.load import TOOLS
 from tests.support.hearing import events_of
-from tests.support.rig import ANSWER, CALL, collect
+from tests.support.rig import ANSWER, TEXT_THEN_CALL, collect
 from unbroken.faults.provider import Act, Fault, Provider
 from unbroken.faults.scripts import APIS
 from unbroken.faults.serving import serving
 
-PLACES = (("headers", ANSWER), ("thinking", ANSWER), ("tool", CALL), ("after_tool", CALL), ("text", ANSWER))
+LONG_ANSWER = replace(ANSWER, text=" ".join(f"word{number}" for number in range(150)))
+PLACES = (
+    *((place, TEXT_THEN_CALL) for place in ("headers", "thinking", "text", "tool", "after_tool")),
+    (140, LONG_ANSWER),
+)
 WAYS = ("reset", "fin", "close", "overload")
 
 
@@ -43,7 +49,8 @@ async def count_outcomes(contender):
                 provider.received.clear()
                 provider.script = lambda _: acts[min(len(provider.received), len(acts)) - 1]
                 async with session.post(
-                    f"http://127.0.0.1:{contender.port}{path}", json=APIS["chat"].request | {"model": model}
+                    f"http://127.0.0.1:{contender.port}{path}",
+                    json=APIS["chat"].request | {"model": model, "tools": [TOOLS["chat"]]},
                 ) as response:
                     return judge(await collect("chat", response), acts[0].reply)
 

@@ -14,7 +14,7 @@ _CODE = 'def handler(event):\n    return {"status": 200, "items": [item["id"] fo
 _PROSE = "The tests pass now, but the handler still assumes that every row has an id, so I will check that. "
 _SCHEMA = {"type": "object", "properties": {"path": {"type": "string"}}}
 _FUNCTION = {"name": "read", "description": "Reads a file.", "parameters": _SCHEMA}
-_TOOLS = {
+TOOLS = {
     "chat": {"type": "function", "function": _FUNCTION},
     "responses": {"type": "function", **_FUNCTION},
     "anthropic": {"name": "read", "description": "Reads a file.", "input_schema": _SCHEMA},
@@ -35,7 +35,7 @@ def request_bytes(api, size, path=None, model="scripted"):
     else:
         messages = [{"role": role, "content": text} for role, text in texts]
         fields = {"model": model, "input" if api == "responses" else "messages": messages}
-    body = json.dumps(APIS[api].request | fields | {"tools": [_TOOLS[api]]}).encode()
+    body = json.dumps(APIS[api].request | fields | {"tools": [TOOLS[api]]}).encode()
     head = f"POST {path or APIS[api].path} HTTP/1.1\r\nHost: 127.0.0.1\r\nAuthorization: Bearer sk-fake\r\n"
     return f"{head}Content-Type: application/json\r\nContent-Length: {len(body)}\r\n\r\n".encode() + body
 

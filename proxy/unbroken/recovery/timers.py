@@ -52,11 +52,10 @@ class Watchdog:
             filter(None, (LINGER, limits.idle, limits.silence, limits.progress, limits.first_output, hedge))
         )
 
-    def excuse(self, seconds: float) -> None:
+    def excuse(self, seconds: float, now: float) -> None:
         """Take out time during which the client was the slow side, or the machine slept."""
-        self._started += seconds
-        self.last_bytes += seconds
-        self.last_output += seconds
+        times = (self._started, self.last_bytes, self.last_output)
+        self._started, self.last_bytes, self.last_output = (min(time + seconds, now) for time in times)
 
     def deadline(self, now: Situation) -> tuple[float, Cause]:
         limits = self._timeouts

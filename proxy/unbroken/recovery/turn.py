@@ -71,12 +71,12 @@ class Turn:
                 if self._waiting_since is not None:
                     self._waiting_since += seconds
                 for running in filter(None, (attempt, self._hedge.attempt if self._hedge else None)):
-                    running.watchdog.excuse(seconds)
+                    running.watchdog.excuse(seconds, now)
             case m.ClientFellBehind():
                 self._behind_since = now
             case m.ClientCaughtUp():
                 if attempt and self._behind_since is not None:
-                    attempt.watchdog.excuse(now - max(self._behind_since, attempt.started))
+                    attempt.watchdog.excuse(now - self._behind_since, now)
                 self._behind_since = None
             case m.ClientLeft() | m.Interrupted() if attempt and attempt.delivered_whole:
                 self._succeed(attempt, now)  # SDKs hang up at the terminal event
@@ -304,7 +304,7 @@ class Turn:
         self._hedge, self._plan.current, apart = None, hedge.upstream, hedge.attempt
         apart.record.bytes = 0
         attempt = Attempt(apart.number, apart.candidate, None, self._setting, apart.record, apart.started)
-        attempt.watchdog.excuse(now - apart.started)
+        attempt.watchdog.excuse(now - apart.started, now)
         self._follow(attempt, now)
         for news in hedge.heard:
             if isinstance(news, bytes):
