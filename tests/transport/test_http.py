@@ -142,7 +142,7 @@ async def test_a_compressed_whole_answer_passes_as_it_is_and_its_errors_are_read
     gzipped = {"Content-Encoding": "gzip"}
     quota = Act(status=429, body=gzip.compress(b'{"error":{"code":"insufficient_quota"}}'), headers=gzipped)
     rig = await start(quota)
-    result = await rig.ask(stream=False, headers={"Accept-Encoding": "br, gzip"})
+    result = await rig.ask(stream=False, headers={"Accept-Encoding": "compress, gzip"})
     assert (result.body, result.headers["Content-Encoding"], rig.requests) == (quota.body, "gzip", [1])
     assert rig.provider.received[0].headers["Accept-Encoding"] == "gzip"
 

@@ -25,6 +25,8 @@ class Cause(StrEnum):
 
 
 LOST_CONNECTIONS = frozenset({Cause.CONNECT, Cause.RESET, Cause.FIN})
+OUT_OF_FILES = "TooManyOpenFiles"
+"""The code of a failure to connect that is our own."""
 STALLS = frozenset({Cause.IDLE, Cause.SILENCE, Cause.PROGRESS, Cause.FIRST_OUTPUT})
 
 
@@ -76,7 +78,7 @@ class Failure(msgspec.Struct, frozen=True):
         """Whether it says anything about the upstream's health."""
         if self.cause is Cause.STALE_CONNECTION or 400 <= (self.status or 0) < 500:
             return False
-        return self.verdict is Verdict.TRANSIENT
+        return self.verdict is Verdict.TRANSIENT and self.code != OUT_OF_FILES
 
     @property
     def never_started(self) -> bool:

@@ -1,6 +1,5 @@
 """Reads a client's request within the limits, and works out what it is."""
 
-import asyncio
 import re
 from collections.abc import Callable
 from typing import TypeVar
@@ -21,7 +20,7 @@ from unbroken.server import clients
 from unbroken.server.aliases import Aliases
 from unbroken.server.rejection import RejectedError
 from unbroken.telemetry.record import Rejection
-from unbroken.transport.threads import in_a_thread_if_large
+from unbroken.transport.threads import in_a_thread, in_a_thread_if_large
 from unbroken.transport.upload import BrokenUploadError, read_upload
 from unbroken.upstreams.headers import Headers
 from unbroken.upstreams.outbound import Call
@@ -94,7 +93,7 @@ async def _decoded(call: Call, limits: Limits, share: Share) -> bytes:
     if coding not in codings.CODINGS:
         return b""
     try:
-        plain = await asyncio.to_thread(codings.decode, coding, call.body, limits.request_size)
+        plain = await in_a_thread(lambda: codings.decode(coding, call.body, limits.request_size))
     except codings.TooLargeError:
         raise _too_large(limits, " once decompressed") from None
     except codings.CodingError:

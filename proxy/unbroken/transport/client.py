@@ -1,7 +1,7 @@
 """The HTTP client, with every aiohttp default that would break a streaming proxy turned off."""
 
 import asyncio
-import io
+import errno
 import socket
 import ssl
 from collections.abc import AsyncIterator
@@ -20,15 +20,16 @@ from multidict import CIMultiDict
 from yarl import URL
 
 from unbroken.config.model import is_loopback
-from unbroken.recovery.failures import Cause, Failure, Verdict
+from unbroken.recovery.failures import OUT_OF_FILES, Cause, Failure, Verdict
 from unbroken.transport.answer import Answer
 from unbroken.upstreams.headers import Headers, end_to_end
-from unbroken.upstreams.network import proxy_for, trusting
+from unbroken.upstreams.network import ProxyError, missing_roots, proxy_for, trusting
 from unbroken.upstreams.outbound import Outbound
 
 LONGEST_HEADER = 1 << 16
 _STALE_WITHIN = 1.0  # a pooled connection that its server has closed fails at once
 _SEND_IN_PIECES = 1 << 20
+_PIECE = 1 << 18
 _KEEPALIVE = {
     "TCP_KEEPIDLE": 10,
     "TCP_KEEPALIVE": 10,  # macOS's name for it
@@ -138,6 +139,8 @@ def _failure(error: Exception, dial: Dial) -> Failure:
         return Failure(Cause.TLS, Verdict.PERMANENT, message=str(error.certificate_error))
     if isinstance(error, aiohttp.ClientSSLError):
         return Failure(Cause.TLS)
+    if isinstance(error, OSError) and error.errno in (errno.EMFILE, errno.ENFILE):
+        return Failure(Cause.CONNECT, code=OUT_OF_FILES)
     if dial.transport is None:
         return Failure(Cause.CONNECT, code=type(error).__name__)
     if isinstance(error, aiohttp.ClientResponseError | HttpProcessingError):
@@ -171,6 +174,7 @@ class Client:
         self._pooled = _session(self._pool)
         self._fresh = _session(_Connector(pooled=False))
         self._proxies = getproxies_environment()
+        self._roots = missing_roots()
         self._contexts: dict[str, ssl.SSLContext] = {}
 
     async def close(self) -> None:
@@ -189,14 +193,16 @@ class Client:
         """Raises `UpstreamError`. Leaving the block before the body's end closes the connection at once."""
         _dial.set(dial)
         await _sign(outbound)
-        body = outbound.body
+        body: bytes | AsyncIterator[memoryview] = outbound.body
+        if len(outbound.body) > _SEND_IN_PIECES:
+            body, outbound.headers["Content-Length"] = _pieces(outbound.body), str(len(outbound.body))
         response = None
         try:
             response = await (self._fresh if fresh else self._pooled).request(
                 outbound.method,
                 outbound.url,
                 headers=outbound.headers,
-                data=io.BytesIO(body) if len(body) > _SEND_IN_PIECES else body or None,
+                data=body or None,
                 allow_redirects=False,
                 timeout=_connecting_within(outbound.upstream.timeouts.connect),
                 proxy=self._proxy(outbound.url),
@@ -237,10 +243,14 @@ class Client:
         return opened, dial.handshake
 
     def _proxy(self, url: URL) -> URL | None:
-        return proxy_for(url, self._proxies) if self._proxies else None
+        try:
+            return proxy_for(url, self._proxies) if self._proxies else None
+        except ProxyError as error:
+            failure = Failure(Cause.CONNECT, Verdict.PERMANENT, code="UnusableProxy", message=str(error))
+            raise UpstreamError(failure) from None
 
     def _tls(self, outbound: Outbound) -> ssl.SSLContext | bool:
-        ca_file = outbound.upstream.ca_file
+        ca_file = outbound.upstream.ca_file or self._roots
         if ca_file is None:
             return True
         if ca_file not in self._contexts:
@@ -249,6 +259,12 @@ class Client:
             except OSError:
                 raise UpstreamError(Failure(Cause.TLS, Verdict.PERMANENT, code="UnreadableCaFile")) from None
         return self._contexts[ca_file]
+
+
+async def _pieces(body: bytes) -> AsyncIterator[memoryview]:
+    """aiohttp would copy a whole body, even one in a `BytesIO`."""
+    for start in range(0, len(body), _PIECE):
+        yield memoryview(body)[start : start + _PIECE]
 
 
 async def _sign(outbound: Outbound) -> None:

@@ -1,12 +1,11 @@
 """Reads a client's request body."""
 
 import asyncio
+import io
 from collections.abc import Callable
 
 from aiohttp import web
 from aiohttp.http import HttpProcessingError
-
-from unbroken.transport.threads import in_a_thread_if_large
 
 _SLOWEST = 1024  # bytes a second, on average, once its patience has run out
 
@@ -20,15 +19,16 @@ async def read_upload(request: web.BaseRequest, patience: float, grew_to: Callab
     if request.headers.get("Expect", "").lower() == "100-continue" and request.transport:
         request.transport.write(b"HTTP/1.1 100 Continue\r\n\r\n")
     loop = asyncio.get_running_loop()
-    content, chunks, size, started = request.content, [], 0, loop.time()
+    body = io.BytesIO()  # it grows in place and hands over its buffer, where a join would need twice the room
+    content, size, started = request.content, 0, loop.time()
     try:
         while not content.at_eof():
             chunk = content.read_nowait()
             if not chunk:
                 async with asyncio.timeout_at(min(loop.time(), started + size / _SLOWEST) + patience):
                     chunk = await content.readany()
-            chunks.append(chunk)
             grew_to(size := size + len(chunk))
+            body.write(chunk)
     except (HttpProcessingError, web.RequestPayloadError):
         raise BrokenUploadError from None
-    return await in_a_thread_if_large(size, lambda: b"".join(chunks))
+    return body.getvalue()
