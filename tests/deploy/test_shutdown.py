@@ -7,8 +7,9 @@ import aiohttp
 import pytest
 
 from tests.deploy.instance import ask
-from tests.support.rig import ANSWER, MAIN_APIS
+from tests.support.rig import ANSWER, MAIN_APIS, collect
 from unbroken.config import load
+from unbroken.faults.scripts import APIS
 
 
 def test_the_drain_lasts_ten_minutes_and_accepts_for_five_seconds():
@@ -42,19 +43,35 @@ async def test_new_requests_are_served_while_endpoints_update(launch, pausing):
     assert (await proxy.ask()).says(ANSWER)
 
 
-async def test_after_that_an_open_connection_is_told_to_go_elsewhere(launch, pausing):
-    proxy = await launch("--upstream", pausing.url, "--drain-accept", "100ms")
+@pytest.mark.parametrize(("drain", "status"), [("10m", 200), ("4s", 503)], ids=["in time", "too late"])
+async def test_after_that_an_open_connection_brings_one_more_request(launch, pausing, drain, status):
+    proxy = await launch("--upstream", pausing.url, "--drain-accept", "100ms", "--drain", drain)
     stream = pausing.begin(proxy.ask)
     await pausing.has_paused(1)
     async with aiohttp.ClientSession() as pooled:
         assert (await ask(pooled, proxy.url)).says(ANSWER)
         proxy.process.send_signal(SIGTERM)
         await proxy.stops_listening()
-        refused = await ask(pooled, proxy.url)
-    assert (refused.status, refused.headers["Retry-After"]) == (503, "1")
-    assert refused.headers["Connection"] == "close"
+        await asyncio.sleep(0 if status == 200 else 2)
+        last = await ask(pooled, proxy.url)
+    assert (last.status, last.headers["Connection"]) == (status, "close")
+    assert last.headers.get("Retry-After") == (None if status == 200 else "1")
     pausing.resume()
     assert (await stream).says(ANSWER)
+
+
+async def test_the_turn_that_follows_the_last_stream_on_its_connection_is_served(launch, pausing):
+    proxy = await launch("--upstream", pausing.url, "--drain-accept", "2s")
+    async with aiohttp.ClientSession() as pooled:
+        path = APIS["chat"].path
+        async with pooled.post(proxy.url + path, json=APIS["chat"].request | {"user": "finish"}) as stream:
+            proxy.process.send_signal(SIGTERM)
+            await proxy.stops_listening()
+            pausing.resume()
+            assert (await collect("chat", stream)).says(ANSWER)
+        await asyncio.sleep(0.2)
+        assert (await ask(pooled, proxy.url)).says(ANSWER)
+    assert await proxy.exit_code() == 0
 
 
 @pytest.mark.parametrize(

@@ -69,7 +69,7 @@ async def test_an_outgrown_response_frees_its_key_though_a_save_went_unanswered(
 
 async def test_a_success_gets_the_key_of_a_failure_that_the_store_has_not_heard_of(start, place, monkeypatch):
     rig = await start(Act(ANSWER, Fault("reset", "text")), Act(ANSWER), top={"journal": place})
-    monkeypatch.setattr("unbroken.idempotency.RETRY_EVERY", 2.0)
+    monkeypatch.setattr("unbroken.idempotency.backlog.RETRY_EVERY", 2.0)
     saves = Saves(rig)
     saves.refusing = True
     assert (await rig.ask("chat", KEYED)).loud

@@ -5,6 +5,7 @@ import socket
 import subprocess
 import time
 
+import trustme
 from aiohttp import web
 from click.testing import CliRunner
 
@@ -18,7 +19,7 @@ KEYED = {"Idempotency-Key": "turn-1", "Authorization": "Bearer fake-key-of-a"}
 
 
 class RedisServer:
-    def __init__(self, folder):
+    def __init__(self, folder, name="redis-server", tls=False):
         self.port = free_port()
         self.url = f"redis://:{PASSWORD}@127.0.0.1:{self.port}/0"
         settings = {
@@ -28,9 +29,16 @@ class RedisServer:
             "save": "",
             "dir": folder,
         }
-        self._command = [program("redis-server")]
-        for name, value in settings.items():
-            self._command += f"--{name}", str(value)
+        if tls:
+            authority, ca, own = trustme.CA(), folder / "redis-ca.pem", folder / "redis.pem"
+            authority.cert_pem.write_to_path(ca)
+            authority.issue_cert("127.0.0.1").private_key_and_cert_chain_pem.write_to_path(own)
+            self.url = f"{self.url.replace('redis', 'rediss', 1)}?ssl_ca_certs={ca}"
+            settings |= {"port": 0, "tls-port": self.port, "tls-auth-clients": "no"}
+            settings |= {"tls-cert-file": own, "tls-key-file": own}
+        self._command = [program(name)]
+        for setting, value in settings.items():
+            self._command += f"--{setting}", str(value)
 
     def start(self):
         self.process = subprocess.Popen(self._command, stdout=subprocess.DEVNULL)

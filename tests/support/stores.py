@@ -1,28 +1,46 @@
 """Fixtures for tests that use the journal."""
 
+import os
+from contextlib import contextmanager
+
 import pytest
 
 from tests.support.journal import RedisServer
 
+SERVERS = {"redis": ("redis-server", False), "valkey over TLS": ("valkey-server", True)}
 
-@pytest.fixture
-def redis(tmp_path):
-    server = RedisServer(tmp_path)
+
+@contextmanager
+def running_server(kind, folder, monkeypatch):
+    monkeypatch.setenv("SSL_CERT_FILE", os.devnull)  # each connection would load the system's certificates
+    server = RedisServer(folder, *SERVERS[kind])
     server.start()
-    yield server
-    server.stop()
+    try:
+        yield server
+    finally:
+        server.stop()
 
 
-@pytest.fixture(params=["sqlite", "redis"])
-def place(request, tmp_path):
+@pytest.fixture(params=SERVERS)
+def redis(request, tmp_path, monkeypatch):
+    with running_server(request.param, tmp_path, monkeypatch) as server:
+        yield server
+
+
+@pytest.fixture(params=["sqlite", *SERVERS])
+def place(request, tmp_path, monkeypatch):
     """The `journal` setting, for each store in turn."""
-    return request.getfixturevalue("redis").url if request.param == "redis" else str(tmp_path / "journal.db")
+    if request.param == "sqlite":
+        yield str(tmp_path / "journal.db")
+    else:
+        with running_server(request.param, tmp_path, monkeypatch) as server:
+            yield server.url
 
 
 @pytest.fixture(autouse=True)
 def brisk_pace(monkeypatch):
     monkeypatch.setattr("unbroken.journal.recorder.WRITE_EVERY", 0.02)
-    monkeypatch.setattr("unbroken.idempotency.RETRY_EVERY", 0.05)
+    monkeypatch.setattr("unbroken.idempotency.backlog.RETRY_EVERY", 0.05)
     monkeypatch.setattr("unbroken.idempotency.copier.COPY_EVERY", 0.02)
     monkeypatch.setattr("unbroken.idempotency.delivery.LOOK_EVERY", 0.02)
     monkeypatch.setattr("unbroken.status.events.CHECKPOINT_EVERY", 0.25)

@@ -3,27 +3,31 @@
 import asyncio
 from collections.abc import Awaitable, Callable
 from contextlib import closing, suppress
+from functools import partial
 
 import msgspec
 
 from unbroken.config import Config
-from unbroken.idempotency.copier import KEEP_RUNNING, Copier
+from unbroken.dialects.jsontext import Document
+from unbroken.idempotency.backlog import Backlog
+from unbroken.idempotency.copier import COPIES_AT_ONCE, KEEP_RUNNING, Copier
 from unbroken.idempotency.delivery import Local, Source, Stored, deliver, gone
 from unbroken.idempotency.generation import Generation
 from unbroken.idempotency.key import KEY, Key, refusal
+from unbroken.idempotency.sameness import is_follow_up
 from unbroken.journal.recorder import Journal
 from unbroken.journal.store import Response, State, StoreError
 from unbroken.recovery.memory import Pool
-from unbroken.telemetry.logs import log
 from unbroken.telemetry.record import Record
 from unbroken.transport.outlet import Outlet
+from unbroken.transport.threads import in_a_thread_if_large
+from unbroken.upstreams.outbound import Call
 
 Play = Callable[[Outlet], Awaitable[None]]
 
-RETRY_EVERY = 1.0
-MOST_UNSAVED = 1000
-_RETRIES = 1800
-_CLOSING_RETRIES = 3
+
+class _TakenError(Exception):
+    """The key belongs to another request."""
 
 
 class _Claim(msgspec.Struct):
@@ -41,9 +45,26 @@ class KeyedRequests:
         self._journal = journal
         self._complete = complete
         self._claims: dict[str, _Claim] = {}
-        self._unsaved: dict[asyncio.Task[None], Copier] = {}
+        self._unsaved = Backlog()
+        self._lanes = asyncio.Semaphore(COPIES_AT_ONCE)
 
-    async def answer(self, key: Key, outlet: Outlet, record: Record, config: Config, play: Play) -> None:
+    async def answer(
+        self, key: Key, call: Call, outlet: Outlet, record: Record, config: Config, play: Play
+    ) -> None:
+        with suppress(_TakenError):
+            return await self._answer(key, outlet, record, config, play)
+        if not await in_a_thread_if_large(len(call.body), partial(_follows_up, call)):
+            raise refusal(
+                422, f"this {KEY} was used for another request; use a new key for a new body or URL"
+            )
+        return await self._answer(key.for_follow_up(), outlet, record, config, play)
+
+    async def close(self) -> None:
+        for claim in self._claims.values():
+            claim.generation.cancel()
+        await self._unsaved.close()
+
+    async def _answer(self, key: Key, outlet: Outlet, record: Record, config: Config, play: Play) -> None:
         claim = self._claims.get(key.name)
         if claim and claim.generation.resumable:
             return await self._follow(claim, key, outlet, record)
@@ -52,11 +73,9 @@ class KeyedRequests:
 
         loop = asyncio.get_running_loop()
         started = loop.time()
-        generation = Generation(
-            record, key.fingerprint, config.limits, self.pool, lambda: self._complete(record.id)
-        )
+        generation = Generation(record, key, config.limits, self.pool, lambda: self._complete(record.id))
         claim = self._claims[key.name] = _Claim(generation)
-        task = asyncio.create_task(self._generate(claim, key, config.journal.resume or 0, play))
+        task = asyncio.create_task(self._generate(claim, key, config, play))
         generation.cancel = task.cancel
         try:
             return await self._follow(claim, key, outlet, record)
@@ -65,14 +84,6 @@ class KeyedRequests:
             if not task.done():
                 record.detached = round(loop.time() - started, 3)
             await task
-
-    async def close(self) -> None:
-        for claim in self._claims.values():
-            claim.generation.cancel()
-        if self._unsaved:
-            await asyncio.wait(self._unsaved, timeout=_CLOSING_RETRIES * RETRY_EVERY)
-        if lost := sum(task.cancel() for task in self._unsaved):
-            log.warning("%d keyed responses could not be written to the journal", lost)
 
     async def _follow(self, claim: _Claim, key: Key, outlet: Outlet, record: Record) -> None:
         generation = claim.generation
@@ -92,11 +103,11 @@ class KeyedRequests:
             raise gone()
         await _send(holder, Stored(self._journal, holder), key, outlet, record)
 
-    async def _generate(self, claim: _Claim, key: Key, keep: float, play: Play) -> None:
+    async def _generate(self, claim: _Claim, key: Key, config: Config, play: Play) -> None:
         generation = claim.generation
-        copier, saved = Copier(self._journal, key.name, generation, keep), True
+        copier, saved = Copier(self._journal, key.name, generation, config.journal.resume or 0), True
         try:
-            await self._conclude_earlier(copier)
+            await self._unsaved.save(key.name)  # an earlier generation holds the key until then
             with suppress(StoreError):  # then the key holds in this process, until a copy gets through
                 holder = await self._journal.ask(
                     lambda s: s.claim(key.name, generation.so_far(), KEEP_RUNNING)
@@ -104,51 +115,23 @@ class KeyedRequests:
                 claim.lost_to = holder if holder.id != generation.id else None
             claim.settled.set()
             if claim.lost_to is None:
-                copying = asyncio.create_task(copier.keep_up())
+                copying = asyncio.create_task(copier.keep_up(self._lanes))
                 try:
                     await play(generation)
                 finally:
                     copying.cancel()
                     saved = False  # in case the wait is cancelled
-                    saved = await self._conclude(copier)
+                    saved = await self._unsaved.save(key.name) and await copier.conclude()
         finally:
             claim.settled.set()
             generation.release()
             if saved:
                 self._forget(claim, key)
             else:
-                self._save_later(claim, key, copier)
-
-    async def _conclude(self, copier: Copier) -> bool:
-        return await self._conclude_earlier(copier) and await copier.conclude()
-
-    async def _conclude_earlier(self, copier: Copier) -> bool:
-        """A generation holds its key until the store hears that it failed."""
-        oldest = next((other for other in self._unsaved.values() if other.key == copier.key), copier)
-        return oldest is copier or await oldest.conclude()
-
-    def _save_later(self, claim: _Claim, key: Key, copier: Copier) -> None:
-        """Until the store is back, a success is replayed from memory."""
-
-        async def retry() -> None:
-            for _ in range(_RETRIES):
-                await asyncio.sleep(RETRY_EVERY)
-                if await self._conclude(copier):
-                    return
-
-        def done(task: asyncio.Task[None]) -> None:
-            self._unsaved.pop(task, None)
-            self._forget(claim, key)
-
-        if claim.generation.ended().state is not State.SUCCEEDED:
-            self._free(claim, key)
-        if len(self._unsaved) >= MOST_UNSAVED:
-            oldest = next(iter(self._unsaved))
-            del self._unsaved[oldest]
-            oldest.cancel()
-        task = asyncio.create_task(retry())
-        task.add_done_callback(done)
-        self._unsaved[task] = copier
+                if generation.ended().state is not State.SUCCEEDED:
+                    self._free(claim, key)
+                room = config.limits.holds_size // 2  # the rest is for those that still run
+                self._unsaved.add(copier, generation.kept, room, partial(self._forget, claim, key))
 
     def _free(self, claim: _Claim, key: Key) -> None:
         if self._claims.get(key.name) is claim:
@@ -159,9 +142,14 @@ class KeyedRequests:
         claim.generation.discard()
 
 
+def _follows_up(call: Call) -> bool:
+    request = call.document or Document.parse(call.body)
+    return request is not None and is_follow_up(request)
+
+
 async def _send(holder: Response, source: Source, key: Key, outlet: Outlet, record: Record) -> None:
-    if holder.fingerprint != key.fingerprint:
-        raise refusal(422, f"this {KEY} was used for another request; use a new key for a new body or URL")
+    if not key.asks_for(holder):
+        raise _TakenError
     if key.generation not in (None, holder.id):
         raise gone()
     if holder.id != record.id:

@@ -11,6 +11,8 @@ from unbroken.journal.store import PIECE, Response, State, StoreError
 
 COPY_EVERY = 0.2
 KEEP_RUNNING = 3600.0  # from the last copy
+COPIES_AT_ONCE = 4
+_REST = 0.008  # so that all running generations together make at most 500 copies a second
 _KEEP_FAILED = 60.0  # for those who were reading it
 _QUIET_COPIES = 10  # a store that came back empty gets it again within so many
 
@@ -23,15 +25,18 @@ class Copier:
         self._keep = keep
         self._stored = 0
 
-    async def keep_up(self) -> None:
+    async def keep_up(self, lanes: asyncio.Semaphore) -> None:
+        """Nobody waits for these copies, so they share a few `lanes` and leave the store to requests."""
         copied, quiet = self._generation.so_far(), 0
         while True:
             await asyncio.sleep(COPY_EVERY)
-            response, quiet = self._generation.so_far(), quiet + 1
-            if response != copied or quiet >= _QUIET_COPIES:
-                with suppress(StoreError):
-                    await self._copy(response)
-                    copied, quiet = response, 0
+            quiet += 1
+            if self._generation.so_far() != copied or quiet >= _QUIET_COPIES:
+                async with lanes:
+                    with suppress(StoreError):
+                        await self._copy(response := self._generation.so_far())
+                        copied, quiet = response, 0
+                    await asyncio.sleep(_REST)
 
     async def conclude(self) -> bool:
         """Returns whether the journal now has how it ended."""

@@ -8,6 +8,7 @@ import asyncio
 from collections.abc import Callable
 
 from unbroken.config import Limits
+from unbroken.idempotency.key import Key
 from unbroken.journal.store import Response, State
 from unbroken.recovery.memory import Pool, Share
 from unbroken.telemetry.logs import log
@@ -21,7 +22,7 @@ _NOT_KEPT = ("set-cookie", "date")
 
 class Generation(Outlet):
     def __init__(
-        self, record: Record, fingerprint: str, limits: Limits, pool: Pool, complete: Callable[[], bool]
+        self, record: Record, key: Key, limits: Limits, pool: Pool, complete: Callable[[], bool]
     ) -> None:
         """`complete` says whether a client could tell from the bytes so far that the answer is over."""
         self.id = record.id
@@ -31,7 +32,7 @@ class Generation(Outlet):
         self.size = 0
         self.cancel: Callable[[], object] = lambda: None
         self._record = record
-        self._fingerprint = fingerprint
+        self._key = key
         self._limits = limits
         self._share = Share(pool)
         self._complete = complete
@@ -82,14 +83,19 @@ class Generation(Outlet):
         if self._released:
             return self.ended()
         status, headers = (self.status, self._kept_headers) if self._head_visible else (None, ())
-        return Response(self.id, self._fingerprint, State.RUNNING, status, headers, self._visible)
+        return self._described(State.RUNNING, status, headers, self._visible)
 
     def ended(self) -> Response:
         if self._succeeded and 200 <= (self.status or 0) < 300:
             state = State.SUCCEEDED
         else:
             state = State.REFUSED if self._whole else State.BROKEN
-        return Response(self.id, self._fingerprint, state, self.status, self._kept_headers, self.size)
+        return self._described(state, self.status, self._kept_headers, self.size)
+
+    @property
+    def kept(self) -> int:
+        """How many of its bytes are in memory."""
+        return len(self._data)
 
     def bytes_between(self, start: int, end: int) -> bytes:
         forgotten = self.size - len(self._data)
@@ -119,6 +125,11 @@ class Generation(Outlet):
 
     async def wait(self) -> None:
         await self._news.wait()
+
+    def _described(
+        self, state: State, status: int | None, headers: tuple[tuple[str, str], ...], size: int
+    ) -> Response:
+        return Response(self.id, self._key.fingerprint, state, status, headers, size, self._key.content)
 
     def _stop_keeping(self) -> None:
         self.resumable = False

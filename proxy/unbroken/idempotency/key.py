@@ -8,9 +8,11 @@ import msgspec
 
 from unbroken.config import Config
 from unbroken.config.values import is_credential
+from unbroken.idempotency.sameness import content_digest, is_encoded
+from unbroken.journal.store import Response
 from unbroken.server.rejection import RejectedError
 from unbroken.telemetry.record import Rejection
-from unbroken.transport.threads import in_a_thread_if_large
+from unbroken.transport.threads import in_a_thread, in_a_thread_if_large
 from unbroken.upstreams.headers import KEY_HEADERS, KEY_PARAMETERS, caller_of, split_query
 from unbroken.upstreams.outbound import Call
 
@@ -27,7 +29,9 @@ class Key(msgspec.Struct, frozen=True):
     name: str
     """A digest of the key and the credential: all that is ever stored of either."""
     fingerprint: str
-    """A digest of the request."""
+    """A digest of the request, byte for byte."""
+    content: str = ""
+    """One of what it says, if it is compressed or multipart."""
     offset: int = 0
     generation: str | None = None
     """The only generation that the client will take."""
@@ -36,6 +40,13 @@ class Key(msgspec.Struct, frozen=True):
     def resumes(self) -> bool:
         """Whether the client holds part of an answer, which no fresh generation could continue."""
         return bool(self.offset or self.generation)
+
+    def asks_for(self, response: Response) -> bool:
+        return response.fingerprint == self.fingerprint or response.content == self.content != ""
+
+    def for_follow_up(self) -> "Key":
+        """The key of a further request that an SDK sends with the headers of the first."""
+        return msgspec.structs.replace(self, name=_digest(self.name, self.content or self.fingerprint))
 
 
 def refusal(status: int, message: str, headers: dict[str, str] | None = None) -> RejectedError:
@@ -57,10 +68,17 @@ async def read_key(sent: Mapping[str, str], call: Call, config: Config) -> Key |
         return None
 
     query = [parameter for name, parameter in split_query(call.query) if name not in KEY_PARAMETERS]
+    target = call.method, call.route.name, call.path, *query
     body = await in_a_thread_if_large(len(call.body), lambda: sha256(call.body).hexdigest())
+    content = ""
+    if is_encoded(call.headers):
+        content = await in_a_thread(
+            lambda: content_digest(call.body, call.headers, config.limits.request_size)
+        )
     return Key(
         _digest(key, config.access_token or "", *_credentials(call)),
-        _digest(call.method, call.route.name, call.path, *query, body),
+        _digest(*target, body),
+        content and _digest(*target, content),
         int(offset),
         sent.get(GENERATION),
     )

@@ -20,7 +20,7 @@ def open_store(settings: JournalSettings, read_only: bool = False) -> Store | No
     if isinstance(place, str):
         from unbroken.journal.redis import RedisStore
 
-        return RedisStore(place, settings)
+        return RedisStore(place, settings, read_only)
     from unbroken.journal.sqlite import SqliteStore
 
     return SqliteStore(default_path() if place is True else place, settings, read_only)

@@ -11,7 +11,8 @@ from typing import TypeVar
 import msgspec
 
 from unbroken.journal.capture import digest
-from unbroken.journal.store import Batch, Opening, Store, StoreError
+from unbroken.journal.stopwatch import Stopwatch
+from unbroken.journal.store import CALLS_AT_ONCE, Batch, Opening, Store, StoreError
 from unbroken.telemetry.logs import log
 from unbroken.telemetry.metrics import Metrics
 from unbroken.telemetry.record import Observer, Record
@@ -49,6 +50,7 @@ class Journal(Observer):
         self._warned = False
         self._urgent = asyncio.Event()
         self._writing = asyncio.Lock()
+        self._asking = asyncio.Semaphore(CALLS_AT_ONCE)
         self._task = asyncio.create_task(self._keep_writing()) if store else None
 
     def started(self, record: Record, traceparent: str | None) -> None:
@@ -78,9 +80,10 @@ class Journal(Observer):
 
     async def ask(self, question: Callable[[Store], Awaitable[T]]) -> T:
         """For a request that waits. Raises `StoreError`: at once, while the store is known to be slow."""
-        if self.store is None or self._stalled:
-            raise StoreError(self.trouble or "there is no journal")
-        return await self._call(question, self.store.patience)
+        async with self._asking:  # our own queue says nothing about the store, so it is not timed
+            if self.store is None or self._stalled:
+                raise StoreError(self.trouble or "there is no journal")
+            return await self._call(question, self.store.patience)
 
     async def flush(self) -> None:
         """Write all that waits. Raises `StoreError`, and then it goes on waiting."""
@@ -169,18 +172,18 @@ class Journal(Observer):
 
     async def _call(self, question: Callable[[Store], Awaitable[T]], patience: float) -> T:
         assert self.store is not None
-        started = self._clock()
+        stopwatch = Stopwatch()
         try:
-            async with asyncio.timeout(patience):
+            async with stopwatch.within(patience):
                 answer = await _cancellable(question(self.store))
         except TimeoutError:
             self._stalled, trouble = True, f"no answer within {patience:g} s"
         except StoreError as error:
-            self._stalled, trouble = self._clock() - started > _SLOW_FAILURE, str(error)
+            self._stalled, trouble = stopwatch.elapsed > _SLOW_FAILURE, str(error)
         except Exception as error:  # its text could quote what was being stored
             trouble = f"unexpected {type(error).__name__}"
         else:
-            self._stalled = self._clock() - started > self.store.patience
+            self._stalled = stopwatch.elapsed > self.store.patience
             return answer
         self.trouble = trouble
         self._errors.inc()

@@ -18,6 +18,8 @@ from unbroken.telemetry.record import Outcome, Record
 ALIAS_AGE = 30 * DAY
 PIECE = 1 << 20
 """The most of a response that one call moves."""
+CALLS_AT_ONCE = 16
+"""For requests. Writing and recalling records make two more."""
 RUNNING = "running"
 """What a query calls the outcome of a request that has none yet."""
 
@@ -85,6 +87,8 @@ class Response(msgspec.Struct, frozen=True, omit_defaults=True):
     headers: tuple[tuple[str, str], ...] = ()
     size: int = 0
     """How much of the body there is to read."""
+    content: str = ""
+    """A second fingerprint, for a request whose bytes differ each time that it is encoded."""
 
     @property
     def holds_key(self) -> bool:

@@ -28,6 +28,7 @@ from unbroken.server.turns import setting_for
 from unbroken.status import status_pages
 from unbroken.telemetry.logs import log
 from unbroken.telemetry.record import Outcome, Record, Rejection, new_request_id
+from unbroken.transport.descriptors import room
 from unbroken.transport.driver import Driver
 from unbroken.transport.outlet import ClientOutlet, Outlet
 from unbroken.transport.websocket import relay_websocket, wants_websocket
@@ -77,13 +78,14 @@ class Proxy:
     async def handle(self, request: web.BaseRequest) -> web.StreamResponse:
         path, _, query = request.raw_path.partition("?")
         if path[1:].partition("/")[0] in OWN_PATHS:
-            return await self._handle_own(request, path, query)
+            response = await self._handle_own(request, path, query)
+            if not self.ready:  # or a regular probe would keep the drain waiting for its next request
+                response.force_close()
+            return response
 
         config, started = self.config, self.services.loop.time()
         record = Record(new_request_id(), time.time(), request.method)
-        outlet = ClientOutlet(request, record, config.limits.client_timeout)
-        if not self.ready:  # so that its next request goes to another replica
-            outlet.reusable = False
+        outlet = ClientOutlet(request, record, config.limits.client_timeout, lambda: not self.ready)
         body = Share(self.services.bodies)
         self.active += 1
         self.idle.clear()
@@ -193,7 +195,7 @@ class Proxy:
         if key is None:
             return await self.play(call, outlet, record, config)
         return await self._keyed.answer(
-            key, outlet, record, config, lambda generation: self.play(call, generation, record, config)
+            key, call, outlet, record, config, lambda generation: self.play(call, generation, record, config)
         )
 
     async def play(self, call: Call, outlet: Outlet, record: Record, config: Config) -> None:
@@ -214,12 +216,16 @@ class Proxy:
     def _check_room(self, config: Config) -> None:
         soon = {"Retry-After": "1"}
         if not self.accepting:
-            raise RejectedError(
-                Rejection.SHUTDOWN, 503, "the proxy is shutting down", soon | {"Connection": "close"}
-            )
+            raise RejectedError(Rejection.SHUTDOWN, 503, "the proxy is shutting down", soon)
         if self.active > (most := config.limits.concurrent_requests):
             message = f"{most} requests are running already (limits.concurrent_requests)"
             raise RejectedError(Rejection.CONCURRENT_REQUESTS, 503, message, soon)
+        if self.active > (files := room()).requests:
+            message = (
+                f"{files.requests} requests are running already, and no more fit under the limit of "
+                f"{files.limit} open files; raise it (ulimit -n, or LimitNOFILE for systemd)"
+            )
+            raise RejectedError(Rejection.CONCURRENT_REQUESTS, 503, message, soon | {"Connection": "close"})
 
     def _count_streams(self) -> int:
         return sum(turn.record.streaming for turn in self.turns.values())

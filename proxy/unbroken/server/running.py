@@ -15,6 +15,7 @@ from unbroken.telemetry.logs import log
 from unbroken.transport.listener import Listener
 
 _LAST_WORDS = 1.0  # for error events to reach their clients
+_LOOK_EVERY = 0.05
 
 
 class Running:
@@ -30,9 +31,15 @@ class Running:
         with suppress(TimeoutError):
             async with asyncio.timeout(limit):
                 await asyncio.sleep(keep_accepting)  # load balancers take a moment to notice
-                proxy.accepting = False
                 self._listener.stop_accepting()
-                await proxy.idle.wait()
+                # A connection that was open before may bring one more request, if there is time to serve it.
+                proxy.accepting = keep_accepting > 0
+                asyncio.get_running_loop().call_later(limit / 2 - keep_accepting, self._stop_serving)
+                while proxy.active or self._listener.expects_a_request(within=keep_accepting):  # noqa: ASYNC110
+                    await asyncio.sleep(_LOOK_EVERY)
+
+    def _stop_serving(self) -> None:
+        self.proxy.accepting = False
 
     async def interrupt(self) -> None:
         """End what still runs with its dialect's error."""

@@ -6,7 +6,7 @@ import socket
 import struct
 import sys
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from http.client import responses
 
@@ -90,18 +90,21 @@ class ClientOutlet(Outlet):
     the response is written straight to the transport, with its headers in the same write as its first bytes.
     """
 
-    def __init__(self, request: web.BaseRequest, record: Record, patience: float) -> None:
+    def __init__(
+        self, request: web.BaseRequest, record: Record, patience: float, leaving: Callable[[], bool]
+    ) -> None:
+        """`leaving` says whether the client should take its next request elsewhere."""
         assert request.transport is not None
         self._request = request
         self._transport = request.transport
         self._record = record
         self._patience = patience
+        self._leaving = leaving
         self._head = b""  # until it has left
         self._has_body = self._chunked = False
         self._flushing: asyncio.Task[None] | None = None
         self._written = _AlreadyWritten()
-        self.reusable = request.keep_alive
-        """Whether the connection may carry another request."""
+        self._reusable = False
         self.own_headers = {"Unbroken-Request-Id": record.id}
         self.response: web.StreamResponse = self._written
 
@@ -110,11 +113,11 @@ class ClientOutlet(Outlet):
         headers = headers.copy()
         headers.update(self.own_headers)
         self._has_body = self._request.method != "HEAD" and status not in (204, 304)
-        if self._request.version < HttpVersion11 or not self._request.keep_alive:
+        if self._request.version < HttpVersion11 or not self._request.keep_alive or self._leaving():
             headers["Connection"] = "close"
         if self._has_body and "Content-Length" not in headers and self._request.version >= HttpVersion11:
             self._chunked, headers["Transfer-Encoding"] = True, "chunked"
-        self.reusable &= "Connection" not in headers
+        self._reusable = "Connection" not in headers  # closing without notice would lose the next request
         fields = list(map(": ".join, headers.items()))
         if "\n" in (text := "".join(fields)) or "\r" in text:
             raise ValueError("a line break in a header")
@@ -147,7 +150,7 @@ class ClientOutlet(Outlet):
 
     async def finish(self, success: bool = False) -> None:
         self._write(b"", last=b"0\r\n\r\n" if self._chunked else b"")
-        self._written.reusable = self.reusable
+        self._written.reusable = self._reusable
         await self.drain()
 
     async def abort(self) -> None:

@@ -18,6 +18,7 @@ from yarl import URL
 from unbroken.config import JournalSettings
 from unbroken.journal.store import (
     ALIAS_AGE,
+    CALLS_AT_ONCE,
     PIECE,
     Batch,
     Entry,
@@ -34,8 +35,7 @@ from unbroken.journal.store import (
 from unbroken.telemetry.record import Record
 
 _PAGE = 500
-_CONNECTIONS = 16
-_SOCKET_PATIENCE = 5.0
+_READERS_PATIENCE = 5.0
 
 
 class _Named(msgspec.Struct):
@@ -46,11 +46,13 @@ class RedisStore(Store):
     shares_openings = True
     patience = 1.0
 
-    def __init__(self, url: str, settings: JournalSettings) -> None:
+    def __init__(self, url: str, settings: JournalSettings, read_only: bool = False) -> None:
         super().__init__()
         self.name = str(URL(url).with_user(None).with_query(None).with_fragment(None))
         self._url = url
         self._settings = settings
+        # A proxy times its own calls. These timers would take a pause of ours for an outage.
+        self._timeout = _READERS_PATIENCE if read_only else None
         self._redis: Redis | None = None
         self._script: Any = None
         self._heard: set[bytes] = set()
@@ -146,9 +148,10 @@ class RedisStore(Store):
     def _connect(self) -> None:
         pool = BlockingConnectionPool.from_url(
             self._url,
-            max_connections=_CONNECTIONS,
-            socket_timeout=_SOCKET_PATIENCE,
-            socket_connect_timeout=_SOCKET_PATIENCE,
+            max_connections=CALLS_AT_ONCE + 2,
+            timeout=self._timeout,
+            socket_timeout=self._timeout,
+            socket_connect_timeout=self._timeout,
             retry=Retry(NoBackoff(), 1),  # for a connection that died idle; every operation can be repeated
             protocol=2,
         )
