@@ -2,7 +2,7 @@
 ARG BASE=python:3.13-slim
 
 FROM ${BASE} AS build
-# "extras" has Redis, OpenTelemetry and AWS signing; "runtime" leaves them out.
+# "extras" has Redis, OpenTelemetry and the clouds' credentials; "runtime" leaves them out.
 ARG LOCK=extras
 ENV PIP_NO_CACHE_DIR=1 PIP_DISABLE_PIP_VERSION_CHECK=1
 WORKDIR /source

@@ -47,13 +47,18 @@ def _route(route: Route) -> list[str]:
     ]
     for number, upstream in enumerate(route.upstreams, 1):
         notes = {
+            f"platform={upstream.platform}": upstream.platform,
             f"model={upstream.model}": upstream.model,
+            "with Google's default credentials": upstream.google_auth,
             "with its own key": upstream.api_key,
             f"signed for {upstream.sigv4}": upstream.sigv4,
             "gets the client's credentials": upstream.forward_credentials,
             "continues text": upstream.continues,
         }
         lines.append(" ".join([f"  {number}. {upstream.url}", *(note for note, on in notes.items() if on)]))
+        lines += [f"     {pattern} -> {name}" for pattern, name in upstream.models]
+        if upstream.models and not upstream.model:
+            lines.append("     other models skip it")
         lines.append(f"     timeouts {_settings(upstream.timeouts)}")
     return lines
 

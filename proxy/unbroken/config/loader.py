@@ -177,6 +177,9 @@ def require_token(config: Config) -> None:
 
 def adds_a_key(route: Route) -> bool:
     return any(
-        upstream.api_key or upstream.sigv4 or any(values.is_credential(name) for name, _ in upstream.headers)
+        upstream.api_key
+        or upstream.sigv4
+        or upstream.google_auth
+        or any(values.is_credential(name) for name, _ in upstream.headers)
         for upstream in route.upstreams
     )

@@ -1,4 +1,6 @@
 import ipaddress
+import re
+from enum import StrEnum
 from hashlib import sha256
 from pathlib import Path
 
@@ -55,6 +57,12 @@ class Address(msgspec.Struct, frozen=True):
         return f"http://{Address(port=self.port) if self.host in ('0.0.0.0', '::') else self}"
 
 
+class Cloud(StrEnum):
+    AZURE = "azure"
+    BEDROCK = "bedrock"
+    VERTEX = "vertex"
+
+
 class Upstream(msgspec.Struct, frozen=True):
     url: URL
     name: str = ""
@@ -68,10 +76,22 @@ class Upstream(msgspec.Struct, frozen=True):
     ca_file: str | None = None
     sigv4: str | None = None
     """The AWS region to sign for."""
+    platform: Cloud | None = None
+    models: tuple[tuple[str, str], ...] = ()
+    """Patterns for the clients' models, each with this upstream's name for them."""
+    google_auth: bool = False
+    """Whether its tokens come from Google's Application Default Credentials."""
 
     @property
     def base_path(self) -> str:
         return self.url.raw_path.rstrip("/")
+
+    def model_for(self, asked: str) -> str | None:
+        """Its name for a client's model, or None if it does not serve that."""
+        for pattern, name in self.models:
+            if match := re.fullmatch(re.escape(pattern).replace(r"\*", "(.*)"), asked):
+                return name.replace("*", match[1]) if match.groups() else name
+        return self.model or (None if self.models else asked)
 
 
 class Route(msgspec.Struct, frozen=True):
@@ -88,7 +108,8 @@ class Route(msgspec.Struct, frozen=True):
         if index == 0:
             return ""
         upstream = self.upstreams[index]
-        return VIA + sha256(f"{upstream.url} {upstream.model or ''}".encode()).hexdigest()[:8]
+        models = "".join(f" {pattern}={name}" for pattern, name in upstream.models)
+        return VIA + sha256(f"{upstream.url} {upstream.model or ''}{models}".encode()).hexdigest()[:8]
 
     def index_of(self, mark: str) -> int:
         """The upstream with that mark, or the first if the route no longer has it."""

@@ -2,14 +2,13 @@
 
 import re
 from collections.abc import Callable
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
 from msgspec.structs import replace
 from yarl import URL
 
-from unbroken.config import values
+from unbroken.config import clouds, values
 from unbroken.config.model import Route, Secret, Upstream
 from unbroken.config.nodes import Node
 from unbroken.recovery.policy import BreakerPolicy, Policy
@@ -32,7 +31,7 @@ BREAKER: dict[str, Callable[[str], Any]] = {"failures": values.count(1), "cooldo
 POLICY_KEYS = ("hold", "seal", "retry", "timeouts", "breaker", "fallback_on")
 UPSTREAM_KEYS = (
     *("url", "name", "model", "api_key", "api_key_file", "headers", "timeouts"),
-    *("forward_credentials", "continue", "ca_file", "sigv4"),
+    *("forward_credentials", "continue", "ca_file", "sigv4", "platform", "models"),
 )
 PLACES = (
     dict.fromkeys(UPSTREAM_KEYS, "an entry of a route's 'upstreams'")
@@ -105,13 +104,13 @@ class RouteReader:
         policy = read_policy(keys, self._defaults)
         upstreams: list[Upstream] = []
         for entry in entries:
-            upstream = self._upstream(entry, policy)
+            upstream = self._upstream(entry, policy, is_first=not upstreams)
             if any(upstream.name == other.name for other in upstreams):
                 upstream = replace(upstream, name=f"{upstream.name}#{len(upstreams) + 1}")
             upstreams.append(upstream)
         return Route(name, tuple(upstreams), policy)
 
-    def _upstream(self, node: Node, policy: Policy) -> Upstream:
+    def _upstream(self, node: Node, policy: Policy, is_first: bool = True) -> Upstream:
         if node.is_value:
             return upstream_at(node.read(values.url), policy, self._ca_file)
         keys = node.section(UPSTREAM_KEYS, PLACES)
@@ -122,7 +121,7 @@ class RouteReader:
             "name": values.word,
             "model": values.word,
             "forward_credentials": values.switch,
-            "sigv4": lambda text: _region(text, url),
+            "sigv4": lambda text: clouds.aws_region(text, url),
         }
         settings = {key: keys[key].read(parse) for key, parse in simple.items() if key in keys}
         settings["api_key"] = read_secret(keys, "api_key", self._folder, self._sources)
@@ -135,7 +134,10 @@ class RouteReader:
             settings["timeouts"] = replace(policy.timeouts, **child.values(TIMEOUTS))
         if child := keys.get("headers"):
             settings["headers"] = _headers(child)
-        return upstream_at(url, policy, read_ca_file(keys, self._folder) or self._ca_file, **settings)
+        if child := keys.get("models"):
+            settings["models"] = clouds.read_models(child)
+        upstream = upstream_at(url, policy, read_ca_file(keys, self._folder) or self._ca_file, **settings)
+        return clouds.on_platform(upstream, keys, is_first) if "platform" in keys else upstream
 
 
 def read_secret(keys: dict[str, Node], key: str, folder: Path, sources: list[str]) -> Secret | None:
@@ -160,17 +162,3 @@ def _headers(section: Node) -> tuple[tuple[str, Secret], ...]:
         if not re.fullmatch(r"[A-Za-z0-9!#$%&'*+.^_`|~-]+", name) or name.lower() in _OUR_HEADERS:
             node.fail("is not a header that can be set here; remove it")
     return tuple((name, node.read(values.secret)) for name, node in section.entries().items())
-
-
-def _region(text: str, url: URL) -> str | None:
-    plain = text.strip().lower()
-    if plain in values.OFF:
-        return None
-    region = re.search(
-        r"\b[a-z]{2}(?:-[a-z]+)+-\d+\b", (url.host or "") if plain in ("true", "yes", "on") else plain
-    )
-    if region is None:
-        raise ValueError("names no AWS region, and nor does the URL; write it like 'sigv4: us-east-1'")
-    if find_spec("botocore") is None:
-        raise ValueError("needs botocore; install unbroken with its 'aws' extra")
-    return region.group()

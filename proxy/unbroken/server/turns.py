@@ -24,13 +24,12 @@ def setting_for(call: Call, health: RouteHealth, limits: Limits, held: Pool, tap
             call.dialect.name, call.facts, hold, policy.seal or Seal.BLOCK, limits.event_size, call.rung
         )
     explain = partial(explain_404, route.upstreams[0].base_path + call.path)
+    usable = call.usable_upstreams()
     return Setting(
         policy=policy,
         limits=limits,
         candidates=[
-            Candidate(
-                u.name, route.mark(i), u.timeouts, call.continues_at(i), usable=call.pinned_to in (None, i)
-            )
+            Candidate(u.name, call.mark(i), u.timeouts, call.continues_at(i), usable=i in usable)
             for i, u in enumerate(route.upstreams)
         ],
         streaming=call.facts.streaming,

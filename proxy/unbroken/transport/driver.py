@@ -8,7 +8,7 @@ from typing import Protocol
 
 from unbroken.journal.capture import Tape
 from unbroken.recovery import messages as m
-from unbroken.recovery.failures import Reason
+from unbroken.recovery.failures import Cause, Reason
 from unbroken.recovery.memory import Share
 from unbroken.recovery.setting import Setting
 from unbroken.recovery.turn import Turn
@@ -23,6 +23,7 @@ from unbroken.upstreams import outbound
 from unbroken.upstreams.breaker import Breaker
 from unbroken.upstreams.health import RouteHealth
 from unbroken.upstreams.outbound import Call
+from unbroken.upstreams.platforms.base import Adapter
 
 
 class Shared(Protocol):
@@ -56,6 +57,7 @@ class Driver:
         self._outlet = outlet
         self._shared = shared
         self._tape = tape
+        self._most_per_event = setting.limits.event_size
         if tape:
             tape.leading = lambda: self.turn.attempt.number if self.turn.attempt else 0
         self._watched: set[Breaker] = set()
@@ -128,8 +130,12 @@ class Driver:
             )
             async with self._shared.client.send(built, dial, request.fresh_connection) as answer:
                 self._answers[number] = answer
-                self.tell(m.Answered(number, answer.status, answer.headers, time.time()))
-                news: m.News = m.Ended(number, await answer.pump(self._feeder(number)))
+                head = m.Answered(number, answer.status, answer.headers, time.time())
+                adapter = built.adapt(head, self._most_per_event)
+                self.tell(head)
+                feed = self._feeder(number)
+                cut = await (_pump_through(adapter, answer, feed) if adapter else answer.pump(feed))
+                news: m.News = m.Ended(number, cut)
         except UpstreamError as error:
             news = m.Unanswered(number, error.failure, connected=dial.transport is not None)
         except Exception as bug:
@@ -193,3 +199,15 @@ class Driver:
             if running is not None:
                 running.cancel()
         self._timer = self._draining = None
+
+
+async def _pump_through(adapter: Adapter, answer: Answer, feed: Callable[[bytes], None]) -> Cause | None:
+    """The turn, and so its capture, sees only the client's own API."""
+
+    def feed_some(data: bytes) -> None:
+        if data:
+            feed(data)
+
+    cut = await answer.pump(lambda data: feed_some(adapter.feed(data)))
+    feed_some(adapter.end())
+    return cut

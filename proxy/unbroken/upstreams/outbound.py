@@ -7,14 +7,18 @@ from yarl import URL
 
 from unbroken.config import Route, Upstream
 from unbroken.config.values import is_credential
-from unbroken.dialects import model_in_path, with_model_in_path
+from unbroken.dialects import ANTHROPIC, model_in_path, with_model_in_path
 from unbroken.dialects.base import Dialect, Facts
 from unbroken.dialects.jsontext import Document
 from unbroken.recovery.codings import CODINGS
+from unbroken.recovery.failures import Cause, Failure, Verdict
+from unbroken.recovery.messages import Answered
 from unbroken.recovery.policy import Policy
 from unbroken.recovery.roles import Continue, Prefill
 from unbroken.recovery.rungs import Rung
 from unbroken.upstreams.headers import KEY_HEADERS, KEY_PARAMETERS, Headers, sendable, split_query
+from unbroken.upstreams.platforms import PLATFORMS
+from unbroken.upstreams.platforms.base import Adapter, Draft, Platform
 
 
 class Call(msgspec.Struct, kw_only=True):
@@ -44,6 +48,34 @@ class Call(msgspec.Struct, kw_only=True):
         how = self.route.upstreams[index].continues
         return Continue.NO if how is Continue.PREFILL and self.facts.prompt_only else how
 
+    def platform_at(self, index: int) -> Platform | None:
+        """The envelope that an upstream needs, unless the client has put it on itself."""
+        cloud = self.route.upstreams[index].platform
+        platform = PLATFORMS[cloud] if cloud else None
+        return None if platform and any(sign in self.path for sign in platform.own_paths) else platform
+
+    def usable_upstreams(self) -> list[int]:
+        """Those that serve its model and API. What must stay in one place goes to the first of them."""
+        if self.pinned_to:
+            return [self.pinned_to]
+        serving = [index for index in range(len(self.route.upstreams)) if self._served_by(index)]
+        return serving if self.pinned_to is None else serving[:1]
+
+    def mark(self, index: int) -> str:
+        """What goes on an upstream's signatures. Claude reads its own on every platform, so none for it."""
+        first, upstream = self.route.upstreams[0], self.route.upstreams[index]
+        if upstream.platform and self.dialect is ANTHROPIC:
+            model = self.facts.model
+            if first.platform or first.model_for(model) == model:
+                return ""
+        return self.route.mark(index)
+
+    def _served_by(self, index: int) -> bool:
+        api = self.dialect.name if self.dialect and not self.creates else None
+        model = self.route.upstreams[index].model_for(self.facts.model) if api else ""
+        platform = self.platform_at(index)
+        return model is not None and (platform is None or platform.takes(api, model))
+
 
 class Outbound(msgspec.Struct):
     upstream: Upstream
@@ -51,37 +83,38 @@ class Outbound(msgspec.Struct):
     url: URL
     headers: Headers
     body: bytes
+    envelope: tuple[Platform, Draft] | None = None
+
+    def adapt(self, answer: Answered, most_per_event: int) -> Adapter | None:
+        """What brings the answer into the client's shape, if it is not."""
+        if self.envelope is None:
+            return None
+        platform, draft = self.envelope
+        return platform.adapt(draft, answer, most_per_event)
+
+
+class CredentialsError(Exception):
+    """The proxy's own credentials for an upstream cannot be had."""
+
+    def __init__(self, code: str, message: str, passing: bool = False) -> None:
+        verdict = Verdict.TRANSIENT if passing else Verdict.PERMANENT
+        self.failure = Failure(Cause.CONNECT, verdict, code=code, message=message)
 
 
 def needs_editing(call: Call, index: int) -> bool:
     edited = call.document is not None and call.document.edited
-    return bool(edited or call.has_markers or index or call.route.upstreams[index].model)
+    upstream = call.route.upstreams[index]
+    return bool(edited or call.has_markers or index or upstream.model or upstream.models or upstream.platform)
 
 
 def build(call: Call, index: int, prefill: Prefill | None = None) -> Outbound:
     """The original request, byte for byte, unless this upstream needs it changed."""
-    upstream = call.route.upstreams[index]
-    headers, query = _credentials(call, upstream)
-    path, body = upstream.base_path + call.path, call.body
+    upstream, platform = call.route.upstreams[index], call.platform_at(index)
+    headers, query = _without_foreign_credentials(call, upstream, wrapped=platform is not None)
+    path, document = _edited(call, index, prefill)
 
-    if call.dialect and call.document and (prefill or needs_editing(call, index)):
-        document = call.document.copy()
-        document.edited = call.document.edited
-        if call.has_markers or index:
-            call.dialect.scrub(document, call.route.mark(index))
-        if upstream.model and model_in_path(path):
-            path = with_model_in_path(path, upstream.model)
-        if upstream.model and (document.get("model") is not None or not model_in_path(path)):
-            document.set("model", upstream.model)
-        if prefill:
-            path = call.dialect.ask_for_rest(document, prefill, upstream.url.host or "", path)
-        if document.edited:
-            body = document.encode()
-            for name in ("Content-Encoding", "Content-MD5", "Content-Digest"):
-                headers.popall(name, None)
-
-    if call.facts.streaming or (call.dialect and call.facts.side_effects):  # its head may leave early
-        headers["Accept-Encoding"] = "identity"
+    if call.facts.streaming or (call.dialect and (call.facts.side_effects or platform)):
+        headers["Accept-Encoding"] = "identity"  # its head may leave early, or its body be adapted
     elif call.dialect and "Accept-Encoding" in headers:
         # An error can hide in the body, so we must be able to read it.
         offers = (offer.strip() for offer in headers["Accept-Encoding"].split(","))
@@ -89,6 +122,28 @@ def build(call: Call, index: int, prefill: Prefill | None = None) -> Outbound:
         headers["Accept-Encoding"] = ", ".join(readable) or "identity"
     for name, value in upstream.headers:
         headers[name] = str(value)
+
+    envelope = None
+    if platform:
+        draft = Draft(
+            upstream=upstream,
+            dialect=call.dialect,
+            model=_renamed_model(call, upstream) or call.facts.model,
+            streaming=call.facts.streaming,
+            path=call.path,
+            query=query,
+            headers=headers,
+            document=document,
+        )
+        platform.wrap(draft)
+        path, query, document, envelope = draft.path, draft.query, draft.document, (platform, draft)
+    if upstream.api_key:
+        name = platform.key_header(draft) if platform else _key_header(call, upstream)
+        key = f"Bearer {upstream.api_key}" if name == "Authorization" else str(upstream.api_key)
+        headers.setdefault(name, key)
+    if document.edited:
+        for name in ("Content-Encoding", "Content-MD5", "Content-Digest"):
+            headers.popall(name, None)
 
     # Built from parts: joining or parsing would let a path name another host, and rewrite its escapes.
     origin = upstream.url
@@ -99,23 +154,48 @@ def build(call: Call, index: int, prefill: Prefill | None = None) -> Outbound:
         query_string=query,
         encoded=True,
     )
-    return Outbound(upstream, call.method, url, sendable(headers), body)
+    body = document.encode() if document.edited else call.body
+    return Outbound(upstream, call.method, url, sendable(headers), body, envelope)
 
 
-def _credentials(call: Call, upstream: Upstream) -> tuple[Headers, str]:
+def _edited(call: Call, index: int, prefill: Prefill | None) -> tuple[str, Document]:
+    """The path and body for an upstream, still in the client's API."""
+    upstream = call.route.upstreams[index]
+    path = upstream.base_path + call.path
+    if not (call.dialect and call.document and (prefill or needs_editing(call, index))):
+        return path, Document({})
+
+    document = call.document.copy()
+    document.edited = call.document.edited
+    if call.has_markers or index:
+        call.dialect.scrub(document, call.mark(index))
+    if model := _renamed_model(call, upstream):
+        if document.get("model") is not None or not model_in_path(path):
+            document.set("model", model)
+        path = with_model_in_path(path, model)
+    if prefill:
+        path = call.dialect.ask_for_rest(document, prefill, upstream.url.host or "", path)
+    return path, document
+
+
+def _renamed_model(call: Call, upstream: Upstream) -> str | None:
+    if upstream.models and call.facts.model:
+        return upstream.model_for(call.facts.model)
+    return upstream.model
+
+
+def _without_foreign_credentials(call: Call, upstream: Upstream, wrapped: bool) -> tuple[Headers, str]:
     headers = call.headers.copy()
     first = call.route.upstreams[0]
     trusted = upstream is first or upstream.forward_credentials or _origin(upstream.url) == _origin(first.url)
-    if trusted and not upstream.api_key:
+    has_its_own = upstream.api_key or (wrapped and (upstream.sigv4 or upstream.google_auth))
+    if trusted and not has_its_own:
         return headers, call.query
 
     for name in KEY_HEADERS if trusted else [name for name in headers if is_credential(name)]:
         headers.popall(name, None)
     is_key = KEY_PARAMETERS.__contains__ if trusted else is_credential
     query = "&".join(parameter for name, parameter in split_query(call.query) if not is_key(unquote(name)))
-    if upstream.api_key:
-        name = _key_header(call, upstream)
-        headers[name] = f"Bearer {upstream.api_key}" if name == "Authorization" else str(upstream.api_key)
     return headers, query
 
 

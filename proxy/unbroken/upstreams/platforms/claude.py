@@ -1,0 +1,77 @@
+"""What Bedrock and Vertex both ask of a request for Claude.
+
+They answer 400 to a beta flag or a field that they do not know, and a client that believes it is talking to
+Anthropic sends several. So only known flags go on, and fields that do not change the answer are left out.
+"""
+
+import re
+
+from unbroken.dialects.base import text_of
+from unbroken.dialects.jsontext import Document, Json, dig, objects, without
+from unbroken.upstreams.platforms.base import Draft
+
+FIRST_VERSION = "2023-06-01"
+BETAS = (
+    *("compact", "computer-use", "context-1m", "dangerous-tool-use", "interleaved-thinking"),
+    *("mid-conversation-output-config", "per-turn-control", "thinking-binding-controls"),
+    *("thinking-display-updates", "thinking-token-count", "tool-search-tool"),
+)
+"""Those that both take, without their dates."""
+_RENAMED = {"advanced-tool-use-2025-11-20": "tool-search-tool-2025-10-19"}
+_DATE = re.compile(r"-[\d-]{8,10}$")
+_ONLY_AT_ANTHROPIC = (
+    *("diagnostics", "fallback_credit_token", "fallbacks", "resumption", "server_timeout_minutes"),
+    *("service_tier", "speed"),
+)
+
+
+def is_counting(draft: Draft) -> bool:
+    return "/count_tokens" in draft.path or "/count-tokens" in draft.path
+
+
+def trim(draft: Draft, own_betas: tuple[str, ...]) -> list[str]:
+    """Take out what only Anthropic understands. Returns the beta flags that remain."""
+    document = draft.document
+    for field in _ONLY_AT_ANTHROPIC:
+        document.remove(field)
+    if document.select("system", b'"scope"'):
+        document.rewrite("system", lambda blocks: [_unscoped(block) for block in blocks])
+    if all(map(_keeps_everything, objects(dig(document.get("context_management"), "edits")))):
+        document.remove("context_management")
+
+    asked = [flag.strip() for line in draft.headers.popall("anthropic-beta", []) for flag in line.split(",")]
+    draft.query = ""
+    if any(name.lower() == "anthropic-beta" for name, _ in draft.upstream.headers):
+        return [flag for flag in asked if flag]  # the configuration's own
+    known = {*BETAS, *own_betas, *_in_use(document)}
+    renamed = dict.fromkeys(_RENAMED.get(flag, flag) for flag in asked)
+    return [flag for flag in renamed if _DATE.sub("", flag) in known]
+
+
+def send_in_header(draft: Draft, betas: list[str]) -> None:
+    if betas:
+        draft.headers["anthropic-beta"] = ",".join(betas)
+
+
+def version(draft: Draft, first: str) -> str:
+    """Each platform has its own name for the API's `first` version, but not for later ones."""
+    asked = draft.headers.get("anthropic-version") or text_of(draft.document.get("anthropic_version"))
+    return asked if asked[:1].isdigit() and asked != FIRST_VERSION else first
+
+
+def _in_use(document: Document) -> list[str]:
+    """Claude Code sends these flags with every request, but only some models on the platforms take them."""
+    uses = {
+        "context-management": document.has("context_management"),
+        "mid-conversation-tool-changes": document.select("messages", b'"tool_addition"', b'"tool_removal"'),
+    }
+    return [flag for flag, used in uses.items() if used]
+
+
+def _keeps_everything(edit: Json) -> bool:
+    return text_of(edit.get("type")).startswith("clear_thinking") and edit.get("keep") == "all"
+
+
+def _unscoped(block: Json) -> Json:
+    control = block.get("cache_control")
+    return {**block, "cache_control": without(control, "scope")} if isinstance(control, dict) else block
