@@ -84,6 +84,10 @@ async def understand(call: Call, limits: Limits, share: Share, aliases: Aliases)
     call.rung = clients.choose_rung(call)
     if call.facts.reference:
         await _follow_reference(call, call.facts.reference, aliases)
+    if not call.usable_upstreams():
+        asked = f"the model {call.facts.model!r}" if call.facts.model else "a request without a model"
+        message = f"no upstream of this route serves {asked} at this path; see their models and platform"
+        raise RejectedError(Rejection.BAD_REQUEST, 404, message)
 
 
 async def _decoded(call: Call, limits: Limits, share: Share) -> bytes:

@@ -21,10 +21,11 @@ from yarl import URL
 
 from unbroken.config.model import is_loopback
 from unbroken.recovery.failures import OUT_OF_FILES, Cause, Failure, Verdict
+from unbroken.transport import credentials
 from unbroken.transport.answer import Answer
 from unbroken.upstreams.headers import Headers, end_to_end
 from unbroken.upstreams.network import ProxyError, missing_roots, proxy_for, trusting
-from unbroken.upstreams.outbound import Outbound
+from unbroken.upstreams.outbound import CredentialsError, Outbound
 
 LONGEST_HEADER = 1 << 16
 _STALE_WITHIN = 1.0  # a pooled connection that its server has closed fails at once
@@ -192,7 +193,7 @@ class Client:
     async def send(self, outbound: Outbound, dial: Dial, fresh: bool) -> AsyncIterator[Answer]:
         """Raises `UpstreamError`. Leaving the block before the body's end closes the connection at once."""
         _dial.set(dial)
-        await _sign(outbound)
+        await _authorise(outbound)
         body: bytes | AsyncIterator[memoryview] = outbound.body
         if len(outbound.body) > _SEND_IN_PIECES:
             body, outbound.headers["Content-Length"] = _pieces(outbound.body), str(len(outbound.body))
@@ -223,7 +224,7 @@ class Client:
     ) -> tuple[aiohttp.ClientWebSocketResponse, Headers]:
         """Raises `UpstreamError` or `HandshakeRefusedError`."""
         _dial.set(dial := Dial())
-        await _sign(outbound)
+        await _authorise(outbound)
         try:
             async with asyncio.timeout(outbound.upstream.timeouts.silence):
                 opened = await self._pooled.ws_connect(
@@ -267,17 +268,8 @@ async def _pieces(body: bytes) -> AsyncIterator[memoryview]:
         yield memoryview(body)[start : start + _PIECE]
 
 
-async def _sign(outbound: Outbound) -> None:
-    """Each attempt gets a signature of its own, since they expire. A bearer key needs none."""
-    region = outbound.upstream.sigv4
-    if region is None or outbound.headers.get("Authorization", "").lower().startswith("bearer "):
-        return
-    from unbroken.upstreams import signing
-
+async def _authorise(outbound: Outbound) -> None:
     try:
-        await asyncio.to_thread(signing.sign, outbound, region)
-    except signing.SigningError as error:
-        failure = Failure(
-            Cause.CONNECT, Verdict.PERMANENT, code=str(error), message="no AWS credentials to sign with"
-        )
-        raise UpstreamError(failure) from None
+        await credentials.authorise(outbound)
+    except CredentialsError as error:
+        raise UpstreamError(error.failure) from None

@@ -15,7 +15,7 @@ from unbroken.upstreams.platforms.base import Adapter, Draft, Platform, SmallBod
 
 _BETAS = ("fine-grained-tool-streaming",)
 _FIRST_VERSION = "bedrock-2023-05-31"
-_HAS_ONLY_THE_FIRST_VERSION = re.compile(r"claude-(3|[a-z]+-4-([0-6]\b|20))")
+_BEFORE_4_7 = re.compile(r"claude-(3|[a-z]+-4-([0-6]\b|20))")
 _INFERENCE_PROFILE = re.compile(r"^(arn:.*:inference-profile/)?[a-z-]+\.(?=anthropic\.)")
 _STATUS_OF_EXCEPTION = {
     "validationException": 400,
@@ -30,21 +30,18 @@ class Bedrock(Platform):
     own_paths = ("/model/",)
 
     def key_header(self, draft: Draft) -> str:
-        return "x-api-key" if _speaks_messages(draft) else "Authorization"
+        return "Authorization"
 
     def wrap(self, draft: Draft) -> None:
         counting, betas = claude.is_counting(draft), claude.trim(draft, _BETAS)
-        if _speaks_messages(draft):
+        if draft.upstream.base_path.endswith("/anthropic"):
             claude.send_in_header(draft, betas)
             draft.document.set("model", draft.model)
             draft.path = f"{draft.upstream.base_path}/v1/messages{'/count_tokens' if counting else ''}"
             return
 
         document, model = draft.document, draft.model
-        old_model = _HAS_ONLY_THE_FIRST_VERSION.search(model)
-        document.set(
-            "anthropic_version", _FIRST_VERSION if old_model else claude.version(draft, _FIRST_VERSION)
-        )
+        claude.move_version(draft, _FIRST_VERSION, has_later=not _BEFORE_4_7.search(model))
         if betas:
             document.set("anthropic_beta", betas)
         document.remove("model")
@@ -95,10 +92,6 @@ def _event(payload: bytes, exception: str | None) -> bytes:
         event = {"type": "ping"}  # a frame of AWS's own
     event.pop("amazon-bedrock-invocationMetrics", None)
     return ANTHROPIC.wire.encode(event)
-
-
-def _speaks_messages(draft: Draft) -> bool:
-    return draft.upstream.base_path.endswith("/anthropic")
 
 
 def _to_count(request: Document) -> Document:

@@ -10,11 +10,11 @@ from unbroken.dialects.base import text_of
 from unbroken.dialects.jsontext import Document, Json, dig, objects, without
 from unbroken.upstreams.platforms.base import Draft
 
-FIRST_VERSION = "2023-06-01"
-BETAS = (
+_FIRST_VERSION = "2023-06-01"
+_BETAS = (
     *("compact", "computer-use", "context-1m", "dangerous-tool-use", "interleaved-thinking"),
     *("mid-conversation-output-config", "per-turn-control", "thinking-binding-controls"),
-    *("thinking-display-updates", "thinking-token-count", "tool-search-tool"),
+    *("thinking-display-updates", "thinking-token-count", "token-counting", "tool-search-tool"),
 )
 """Those that both take, without their dates."""
 _RENAMED = {"advanced-tool-use-2025-11-20": "tool-search-tool-2025-10-19"}
@@ -43,7 +43,7 @@ def trim(draft: Draft, own_betas: tuple[str, ...]) -> list[str]:
     draft.query = ""
     if any(name.lower() == "anthropic-beta" for name, _ in draft.upstream.headers):
         return [flag for flag in asked if flag]  # the configuration's own
-    known = {*BETAS, *own_betas, *_in_use(document)}
+    known = {*_BETAS, *own_betas, *_in_use(document)}
     renamed = dict.fromkeys(_RENAMED.get(flag, flag) for flag in asked)
     return [flag for flag in renamed if _DATE.sub("", flag) in known]
 
@@ -53,10 +53,13 @@ def send_in_header(draft: Draft, betas: list[str]) -> None:
         draft.headers["anthropic-beta"] = ",".join(betas)
 
 
-def version(draft: Draft, first: str) -> str:
-    """Each platform has its own name for the API's `first` version, but not for later ones."""
-    asked = draft.headers.get("anthropic-version") or text_of(draft.document.get("anthropic_version"))
-    return asked if asked[:1].isdigit() and asked != FIRST_VERSION else first
+def move_version(draft: Draft, first: str, has_later: bool = True) -> None:
+    """Into the body. Each platform has its own name for the API's `first` version, but not for later ones."""
+    [asked, *_] = draft.headers.popall(
+        "anthropic-version", [text_of(draft.document.get("anthropic_version"))]
+    )
+    later = has_later and asked[:1].isdigit() and asked != _FIRST_VERSION
+    draft.document.set("anthropic_version", asked if later else first)
 
 
 def _in_use(document: Document) -> list[str]:

@@ -27,7 +27,7 @@ class Vertex(Platform):
 def _wrap_claude(draft: Draft) -> None:
     document = draft.document
     claude.send_in_header(draft, claude.trim(draft, _BETAS))
-    document.set("anthropic_version", claude.version(draft, _FIRST_VERSION))
+    claude.move_version(draft, _FIRST_VERSION)
     if claude.is_counting(draft):
         document.set("model", draft.model)
         _address(draft, "v1", "anthropic", "count-tokens", "rawPredict")
