@@ -87,7 +87,7 @@ def test_files_as_people_save_them(data):
         ("listen: 1\nlisten: 2", ":2: listen: is already set on line 1"),
         ("defaults:\n\thold: all", ":2: not valid YAML"),
         ("access_token: ${UNSET}", "the environment variable UNSET is not set"),
-        ("access_token_file: missing", "cannot read missing"),
+        ("access_token_file: missing", ":1: access_token_file: cannot be read: No such file"),
         ("ca_file: " + __file__, "holds no certificate"),
         ("defaults: &a {<<: *a}", "contains itself"),
     ],

@@ -10,6 +10,7 @@ import click
 
 from unbroken.config import Config, ConfigError, Overrides, load, values
 from unbroken.config.journal import store_place
+from unbroken.config.masking import masked
 
 T = TypeVar("T")
 F = TypeVar("F", bound=Callable[..., Any])
@@ -20,7 +21,7 @@ def read_with(parse: Callable[[str], T]) -> Callable[[click.Context, click.Param
         try:
             return None if text is None else parse(text)
         except ValueError as error:
-            raise click.BadParameter(str(error)) from None
+            raise click.BadParameter(masked(str(error))) from None
 
     return convert
 

@@ -128,7 +128,7 @@ def _read(root: Node, path: Path | None, overrides: Overrides) -> Config:
     if overrides.journal is not None:
         settings["journal"] = replace(settings["journal"], store=overrides.journal)
     if overrides.access_token_file:
-        settings["access_token"] = _secret_in(overrides.access_token_file, sources)
+        settings["access_token"] = _secret_in("--access-token-file", overrides.access_token_file, sources)
 
     defaults = _defaults(keys.get("defaults"), overrides)
     ca_file = overrides.ca_file or read_ca_file(keys, folder)
@@ -136,7 +136,9 @@ def _read(root: Node, path: Path | None, overrides: Overrides) -> Config:
     routes = {}
     if node := keys.get("routes"):
         routes = RouteReader(defaults, ca_file, folder, sources).routes(node)
-    api_key = _secret_in(overrides.api_key_file, sources) if overrides.api_key_file else overrides.api_key
+    api_key = overrides.api_key
+    if overrides.api_key_file:
+        api_key = _secret_in("--api-key-file", overrides.api_key_file, sources)
     if overrides.upstream:
         routes[ROOT] = Route(
             ROOT, (upstream_at(overrides.upstream, defaults, ca_file, api_key=api_key),), defaults
@@ -157,12 +159,12 @@ def _defaults(section: Node | None, overrides: Overrides) -> Policy:
     return replace(policy, retry=retry, **overrides.given("hold", "seal"))
 
 
-def _secret_in(path: Path, sources: list[str]) -> Secret:
+def _secret_in(flag: str, path: Path, sources: list[str]) -> Secret:
     sources.append(str(path))
     try:
         return values.secret_in(path)
     except ValueError as error:
-        raise ConfigError(f"{path}: {error}") from None
+        raise ConfigError(f"{flag} {error}") from None
 
 
 def require_token(config: Config) -> None:

@@ -10,10 +10,13 @@ from typing import Any, NoReturn, TypeVar
 
 import yaml
 
+from unbroken.config.masking import masked
 from unbroken.config.values import suggest
 
 T = TypeVar("T")
 _VARIABLE = re.compile(r"\$\$\{|\$\{([A-Za-z_][A-Za-z0-9_]*)(?::-([^}]*))?\}")
+_RUN_TOGETHER = re.compile(r"([\w-]+)[:=\s]\s*\S")
+_QUOTED_NAME = re.compile(r"(?<=alias|andle) '.*")
 
 
 class ConfigError(Exception):
@@ -39,13 +42,16 @@ class Node:
             advice = "check the indentation and quotes here and just above"
             if "\\t" in (error.problem or ""):
                 advice = "indent with spaces, not tabs"
-            raise ConfigError(f"{source}:{line}: not valid YAML: {error.problem}; {advice}") from None
+            problem = _QUOTED_NAME.sub("", error.problem or "")
+            raise ConfigError(f"{source}:{line}: not valid YAML: {problem}; {advice}") from None
         except (yaml.YAMLError, RecursionError):
             raise ConfigError(f"{source}:1: not valid YAML; save it as plain UTF-8 text") from None
         return cls(node or yaml.MappingNode("", []), "", 1, source, environ)
 
     def fail(self, message: str) -> NoReturn:
-        raise ConfigError(f"{self._source}:{self._line}: {self._key or 'the file'}: {message}")
+        raise ConfigError(
+            f"{self._source}:{self._line}: {masked(self._key) or 'the file'}: {masked(message)}"
+        )
 
     @property
     def is_value(self) -> bool:
@@ -90,6 +96,9 @@ class Node:
                     merged = section.entries() | merged
                 continue
             child = own[name] = self._child(value, f"{self._key}.{name}".lstrip("."), key)
+            if child._blank and (run_together := _RUN_TOGETHER.match(name)):  # the rest may be a secret
+                child._key = child._key.removesuffix(name) + run_together[1]
+                child.fail("needs a colon and a space before its value")
             if (folded := _fold(name)) in lines:
                 child.fail(f"is already set on line {lines[folded]}; remove one of the two")
             lines[folded] = child._line

@@ -1,5 +1,6 @@
 """The `defaults` and `routes` sections."""
 
+import os
 import re
 from collections.abc import Callable
 from pathlib import Path
@@ -147,14 +148,14 @@ def read_secret(keys: dict[str, Node], key: str, folder: Path, sources: list[str
         return inline.read(values.secret) if inline else None
     if inline:
         file.fail(f"cannot stand beside {key}; remove one of the two")
-    path = folder / Path(file.read(str.strip)).expanduser()
+    path = folder / os.path.expanduser(file.read(str.strip))
     sources.append(str(path))
     return file.read(lambda _: values.secret_in(path))
 
 
 def read_ca_file(keys: dict[str, Node], folder: Path) -> str | None:
     node = keys.get("ca_file")
-    return node.read(lambda text: values.certificates_in(folder / Path(text).expanduser())) if node else None
+    return node.read(lambda text: values.certificates_in(folder / os.path.expanduser(text))) if node else None
 
 
 def _headers(section: Node) -> tuple[tuple[str, Secret], ...]:

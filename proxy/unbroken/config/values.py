@@ -176,7 +176,10 @@ def secret_in(path: Path) -> Secret:
     try:
         return secret(path.read_text(encoding="utf-8-sig", errors="replace"))
     except OSError as error:
-        raise ValueError(f"cannot read {path}: {error.strerror}") from None
+        # The path stays out of the message: it may be the secret, given in its file's place.
+        raise ValueError(
+            f"cannot be read: {error.strerror}; it takes a file's path, not the secret"
+        ) from None
 
 
 def certificates_in(path: Path) -> str:
