@@ -1,6 +1,6 @@
 PYTHON ?= python3
 
-.PHONY: run demo test lint compat benchmark soak journal-kill journal-log lock
+.PHONY: run demo test test-lowest lint compat benchmark soak journal-kill journal-log rolling-restart keyed-streams lock
 
 run: .venv/ready
 	@.venv/bin/unbroken serve $(ARGS)
@@ -10,6 +10,13 @@ demo: .venv/ready
 
 test: .venv-dev/ready
 	.venv-dev/bin/pytest -n 2 $(ARGS)
+
+# Quick tests that use every dependency, on the lowest versions that pyproject.toml allows.
+QUICK = tests/config tests/journal/test_stores.py tests/telemetry/test_metrics.py tests/transport/test_codings.py \
+	tests/upstreams/test_aws.py tests/upstreams/test_breaker.py \
+	tests/telemetry/test_traces.py::test_each_attempt_is_a_span_in_the_callers_trace
+test-lowest: .venv-dev/ready .cache/lowest/ready
+	PYTHONPATH=$(CURDIR)/.cache/lowest .venv-dev/bin/pytest -n 2 -p no:platformdirs $(QUICK)
 
 lint: .venv-dev/ready
 	.venv-dev/bin/ruff check .
@@ -30,12 +37,19 @@ soak: .venv/ready .venv-dev/ready
 journal-kill journal-log: .venv-dev/ready
 	.venv-dev/bin/python -m benchmarks.$(subst -,_,$@) $(ARGS)
 
+rolling-restart: .venv-dev/ready
+	.venv-dev/bin/python -m benchmarks.rolling
+
+keyed-streams: .venv-dev/ready
+	.venv-dev/bin/python -m benchmarks.keyed $(ARGS)
+
 # Needs uv.
 COMPILE = uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate pyproject.toml
 lock:
 	$(COMPILE) --generate-hashes -o locks/runtime.txt
 	$(COMPILE) --generate-hashes --all-extras -c locks/runtime.txt -o locks/extras.txt
 	$(COMPILE) --all-extras --group dev -c locks/extras.txt -o locks/dev.txt
+	$(COMPILE) --all-extras --resolution lowest-direct > locks/lowest.txt
 
 .venv/ready: locks/runtime.txt
 .venv-dev/ready: locks/dev.txt
@@ -43,6 +57,11 @@ lock:
 	$(PYTHON) -m venv $(@D)
 	$(@D)/bin/pip install --quiet -r $(filter locks/%,$^)
 	$(@D)/bin/pip install --quiet --no-deps -e .
+	@touch $@
+
+.cache/lowest/ready: locks/lowest.txt | .venv-dev/ready
+	rm -rf $(@D)
+	.venv-dev/bin/pip install --quiet --no-deps --no-compile --only-binary :all: --target $(@D) -r $<
 	@touch $@
 
 .cache/peers/ready: benchmarks/peers.txt

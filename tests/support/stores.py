@@ -1,9 +1,9 @@
 """Fixtures for tests that use the journal."""
 
-import os
 from contextlib import contextmanager
 
 import pytest
+import trustme
 
 from tests.support.journal import RedisServer
 
@@ -12,7 +12,8 @@ SERVERS = {"redis": ("redis-server", False), "valkey over TLS": ("valkey-server"
 
 @contextmanager
 def running_server(kind, folder, monkeypatch):
-    monkeypatch.setenv("SSL_CERT_FILE", os.devnull)  # each connection would load the system's certificates
+    trustme.CA().cert_pem.write_to_path(roots := folder / "roots.pem")
+    monkeypatch.setenv("SSL_CERT_FILE", str(roots))  # each connection would load all of the system's
     server = RedisServer(folder, *SERVERS[kind])
     server.start()
     try:

@@ -33,8 +33,48 @@ def _zlib_or_gzip() -> _Decompressor:
     return zlib.decompressobj(zlib.MAX_WBITS | 32)
 
 
+class _Deflate:
+    """HTTP says that it has a zlib wrapper, but some senders leave that out."""
+
+    eof, unused_data = False, b""
+    _state: _Decompressor | None = None
+
+    def decompress(self, data: bytes, max_length: int) -> bytes:
+        if self._state is None:
+            wrapped = data[0] & 0x0F == zlib.DEFLATED or data[0] == 0x1F  # no bare stream starts so
+            self._state = _zlib_or_gzip() if wrapped else zlib.decompressobj(-zlib.MAX_WBITS)
+        plain = self._state.decompress(data, max_length)
+        self.eof, self.unused_data = self._state.eof, self._state.unused_data
+        return plain
+
+
+class _Brotli:
+    eof, unused_data = False, b""
+
+    def __init__(self) -> None:
+        import brotli
+
+        self._state, self._error = brotli.Decompressor(), brotli.error
+
+    def decompress(self, data: bytes, max_length: int) -> bytes:
+        plain = bytearray()
+        try:
+            # It can keep output back until it is asked again.
+            while not self.eof and len(plain) < max_length:
+                piece = self._state.process(data, output_buffer_limit=max_length - len(plain))
+                plain += piece
+                self.eof, data = self._state.is_finished(), b""
+                if not piece:
+                    break
+        except self._error:
+            raise CodingError from None
+        return bytes(plain)
+
+
 CODINGS: dict[str, Callable[[], _Decompressor]] = {
-    **dict.fromkeys(("gzip", "x-gzip", "deflate"), _zlib_or_gzip),
+    **dict.fromkeys(("gzip", "x-gzip"), _zlib_or_gzip),
+    "deflate": _Deflate,
+    "br": _Brotli,
     "zstd": zstd.ZstdDecompressor,
 }
 _MOST_MEMBERS = 1024  # each costs a copy of what follows it
