@@ -1,6 +1,6 @@
 PYTHON ?= python3
 
-.PHONY: run demo test test-lowest lint compat benchmark soak journal-kill journal-log rolling-restart keyed-streams lock
+.PHONY: run demo test test-lowest lint compat recipes benchmark soak journal-kill journal-log rolling-restart keyed-streams lock
 
 run: .venv/ready
 	@.venv/bin/unbroken serve $(ARGS)
@@ -26,6 +26,11 @@ lint: .venv-dev/ready
 compat: .venv-dev/ready
 	.ci/install-agents
 	.venv-dev/bin/python -m compat $(ARGS)
+
+recipes: .venv-dev/ready .cache/peers/ready
+	.ci/install-agents
+	.ci/install-llama
+	.venv-dev/bin/python -m compat.recipes $(ARGS)
 
 benchmark: .venv/ready .venv-dev/ready .cache/peers/ready
 	.ci/install-agents

@@ -183,9 +183,9 @@ def test_a_key_of_our_own_needs_a_token_beyond_loopback(key):
 
 @pytest.mark.parametrize("example", sorted((ROOT / "config").glob("*.yaml")), ids=lambda path: path.name)
 def test_the_examples_pass_check(example):
-    result = CliRunner().invoke(
-        main, ["check", str(example)], env={"GATEWAY_TOKEN": "SECRET", "ANTHROPIC_API_KEY": "SECRET"}
-    )
+    names = re.findall(r"\$\{(\w+)}", example.read_text())
+    variables = {name: "SECRET" if re.search("KEY|TOKEN", name) else "name" for name in names}
+    result = CliRunner().invoke(main, ["check", str(example)], env=variables)
     assert (result.exit_code, "is valid" in result.output, "SECRET" in result.output) == (0, True, False)
 
 

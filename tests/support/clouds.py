@@ -8,7 +8,6 @@ from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import rsa
 
 from unbroken.faults.provider import Provider
-from unbroken.upstreams import google_tokens, signing
 
 PLACE = "/projects/p/locations/global"
 SETTINGS = {
@@ -33,7 +32,7 @@ class Clouds:
         self.token_status = 200
         self._serve = serve
 
-    async def sign_in(self, monkeypatch, folder):
+    async def sign_in(self, folder):
         account = {
             "type": "service_account",
             "project_id": "p",
@@ -42,11 +41,6 @@ class Clouds:
             "token_uri": str((await self._serve(self._grant)).make_url("/token")),
         }
         (folder / "account.json").write_text(json.dumps(account))
-        monkeypatch.setenv("GOOGLE_APPLICATION_CREDENTIALS", str(folder / "account.json"))
-        monkeypatch.setenv("AWS_ACCESS_KEY_ID", "PROXY")
-        monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "fake")
-        google_tokens._credentials.cache_clear()
-        signing._session.cache_clear()
 
     async def start(self, cloud, *acts):
         """A provider, and the URL that a configuration gives for it."""

@@ -2,12 +2,18 @@ import pytest
 
 from tests.support.clouds import SETTINGS, Clouds
 from unbroken.faults.provider import Act
+from unbroken.upstreams import google_tokens, signing
 
 
 @pytest.fixture
 async def clouds(aiohttp_raw_server, monkeypatch, tmp_path):
     clouds = Clouds(aiohttp_raw_server)
-    await clouds.sign_in(monkeypatch, tmp_path)
+    await clouds.sign_in(tmp_path)
+    monkeypatch.setenv("GOOGLE_APPLICATION_CREDENTIALS", str(tmp_path / "account.json"))
+    monkeypatch.setenv("AWS_ACCESS_KEY_ID", "PROXY")
+    monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "fake")
+    google_tokens._credentials.cache_clear()
+    signing._session.cache_clear()
     return clouds
 
 

@@ -279,6 +279,10 @@ async def test_google_credentials_that_do_not_work_are_explained(behind, clouds,
     assert "no Google credentials" in result.json["error"]["message"]
     assert rig.cloud.received == []
 
+    clouds.token_status = 200
+    await clouds.sign_in(tmp_path)
+    assert (await rig.ask("anthropic")).says(ANSWER), "a new login needs no restart"
+
 
 @pytest.mark.parametrize(
     ("host", "service"),

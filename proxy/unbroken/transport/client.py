@@ -21,8 +21,8 @@ from yarl import URL
 
 from unbroken.config.model import is_loopback
 from unbroken.recovery.failures import OUT_OF_FILES, Cause, Failure, Verdict
-from unbroken.transport import credentials
 from unbroken.transport.answer import Answer
+from unbroken.transport.credentials import Credentials
 from unbroken.upstreams.headers import Headers, end_to_end
 from unbroken.upstreams.network import ProxyError, missing_roots, proxy_for, trusting
 from unbroken.upstreams.outbound import CredentialsError, Outbound
@@ -176,6 +176,7 @@ class Client:
         self._fresh = _session(_Connector(pooled=False))
         self._proxies = getproxies_environment()
         self._roots = missing_roots()
+        self._credentials = Credentials()
         self._contexts: dict[str, ssl.SSLContext] = {}
 
     async def close(self) -> None:
@@ -193,7 +194,7 @@ class Client:
     async def send(self, outbound: Outbound, dial: Dial, fresh: bool) -> AsyncIterator[Answer]:
         """Raises `UpstreamError`. Leaving the block before the body's end closes the connection at once."""
         _dial.set(dial)
-        await _authorise(outbound)
+        await self._authorise(outbound)
         body: bytes | AsyncIterator[memoryview] = outbound.body
         if len(outbound.body) > _SEND_IN_PIECES:
             body, outbound.headers["Content-Length"] = _pieces(outbound.body), str(len(outbound.body))
@@ -224,7 +225,7 @@ class Client:
     ) -> tuple[aiohttp.ClientWebSocketResponse, Headers]:
         """Raises `UpstreamError` or `HandshakeRefusedError`."""
         _dial.set(dial := Dial())
-        await _authorise(outbound)
+        await self._authorise(outbound)
         try:
             async with asyncio.timeout(outbound.upstream.timeouts.silence):
                 opened = await self._pooled.ws_connect(
@@ -242,6 +243,12 @@ class Client:
         except aiohttp.ClientError:
             raise UpstreamError(Failure(Cause.MALFORMED)) from None
         return opened, dial.handshake
+
+    async def _authorise(self, outbound: Outbound) -> None:
+        try:
+            await self._credentials.authorise(outbound)
+        except CredentialsError as error:
+            raise UpstreamError(error.failure) from None
 
     def _proxy(self, url: URL) -> URL | None:
         try:
@@ -266,10 +273,3 @@ async def _pieces(body: bytes) -> AsyncIterator[memoryview]:
     """aiohttp would copy a whole body, even one in a `BytesIO`."""
     for start in range(0, len(body), _PIECE):
         yield memoryview(body)[start : start + _PIECE]
-
-
-async def _authorise(outbound: Outbound) -> None:
-    try:
-        await credentials.authorise(outbound)
-    except CredentialsError as error:
-        raise UpstreamError(error.failure) from None

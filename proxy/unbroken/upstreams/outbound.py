@@ -43,6 +43,11 @@ class Call(msgspec.Struct, kw_only=True):
     pinned_to: int | None = None
     """The only upstream that can answer it."""
 
+    @property
+    def api(self) -> str | None:
+        """The name of its dialect, if it asks a model for something."""
+        return self.dialect.name if self.dialect and not self.creates else None
+
     def continues_at(self, index: int) -> Continue:
         """The way to continue text that an upstream declares, if this request's API has it."""
         how = self.route.upstreams[index].continues
@@ -71,10 +76,9 @@ class Call(msgspec.Struct, kw_only=True):
         return self.route.mark(index)
 
     def _served_by(self, index: int) -> bool:
-        api = self.dialect.name if self.dialect and not self.creates else None
-        model = self.route.upstreams[index].model_for(self.facts.model) if api else ""
+        model = self.route.upstreams[index].model_for(self.facts.model) if self.api else ""
         platform = self.platform_at(index)
-        return model is not None and (platform is None or platform.takes(api, model))
+        return model is not None and (platform is None or platform.takes(self.api, model))
 
 
 class Outbound(msgspec.Struct):
@@ -110,6 +114,9 @@ def needs_editing(call: Call, index: int) -> bool:
 def build(call: Call, index: int, prefill: Prefill | None = None) -> Outbound:
     """The original request, byte for byte, unless this upstream needs it changed."""
     upstream, platform = call.route.upstreams[index], call.platform_at(index)
+    model = _renamed_model(call, upstream) or call.facts.model
+    if platform and not platform.takes(call.api, model):
+        platform = None  # a WebSocket, which goes to the first upstream whatever it is
     headers, query = _without_foreign_credentials(call, upstream, wrapped=platform is not None)
     path, document = _edited(call, index, prefill)
 
@@ -128,7 +135,7 @@ def build(call: Call, index: int, prefill: Prefill | None = None) -> Outbound:
         draft = Draft(
             upstream=upstream,
             dialect=call.dialect,
-            model=_renamed_model(call, upstream) or call.facts.model,
+            model=model,
             streaming=call.facts.streaming,
             path=call.path,
             query=query,

@@ -23,6 +23,8 @@ class Azure(Platform):
     def wrap(self, draft: Draft) -> None:
         if draft.model:
             draft.document.set("model", draft.model)
+        if draft.api == "responses":
+            draft.document.remove("stream_options")  # Codex sends them only to OpenAI
         if draft.document.select("input", _ONLY_AT_OPENAI.encode()):
             draft.document.rewrite("input", lambda items: [without(item, _ONLY_AT_OPENAI) for item in items])
         operation = _OPERATION.search(draft.path)

@@ -20,7 +20,7 @@ _BETAS = (
 _RENAMED = {"advanced-tool-use-2025-11-20": "tool-search-tool-2025-10-19"}
 _DATE = re.compile(r"-[\d-]{8,10}$")
 _ONLY_AT_ANTHROPIC = (
-    *("diagnostics", "fallback_credit_token", "fallbacks", "resumption", "server_timeout_minutes"),
+    *("diagnostics", "fallback_credit_token", "fallbacks", "server_timeout_minutes"),
     *("service_tier", "speed"),
 )
 
@@ -34,6 +34,8 @@ def trim(draft: Draft, own_betas: tuple[str, ...]) -> list[str]:
     document = draft.document
     for field in _ONLY_AT_ANTHROPIC:
         document.remove(field)
+    if not dig(document.get("resumption"), "token"):  # without its token, a request would ask something else
+        document.remove("resumption")
     if document.select("system", b'"scope"'):
         document.rewrite("system", lambda blocks: [_unscoped(block) for block in blocks])
     if all(map(_keeps_everything, objects(dig(document.get("context_management"), "edits")))):

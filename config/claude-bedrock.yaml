@@ -1,0 +1,13 @@
+# Claude, with Amazon Bedrock behind it. Needs the aws extra, and AWS credentials where boto3 would find them.
+# Run with: unbroken run --config config/claude-bedrock.yaml -- claude
+routes:
+  anthropic:
+    fallback_on: [quota]     # a spent limit goes to Bedrock too, and is billed there
+    upstreams:
+      - url: https://api.anthropic.com
+      - url: https://bedrock-runtime.us-east-1.amazonaws.com
+        platform: bedrock
+        sigv4: true
+        models:              # the first that matches counts
+          claude-haiku-4-5*: us.anthropic.claude-haiku-4-5-20251001-v1:0
+          claude-*: us.anthropic.claude-*
