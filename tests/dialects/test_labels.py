@@ -69,7 +69,7 @@ def test_chat_seals_each_spelling_of_reasoning_in_its_own_field_and_removes_it_a
 @pytest.mark.parametrize(
     ("data", "expected"),
     [
-        (chunk({"content": "<think>hm"}), Exposure.COMMITTED),
+        (chunk({"content": "<think>hm"}), Exposure.THINKING),
         (chunk({"content": "a"}, "length"), "complete"),
         (chunk({"content": "a"}) + DONE, "complete"),
         (chunk({"reasoning": "a"}) + DONE, Exposure.THINKING),

@@ -42,7 +42,8 @@ def take(rng, api, streaming, number):
         head, pieces = (200, {"Content-Type": label}), APIS[api].pieces(reply)
         chunks, needed = (
             [p.data for p in pieces],
-            next(i for i, p in enumerate(pieces) if p.part == "terminal"),
+            next(i for i, p in enumerate(pieces) if p.part == "terminal")
+            - api.endswith("anthropic"),  # whole without it
         )
     else:
         body, head = json.dumps(APIS[api].unstreamed(reply)).encode(), message(b"")[0]

@@ -35,10 +35,14 @@ def cuts(api, reply):
 
 def test_every_detector_leads_to_the_same_decision(api, seed):
     rng = random.Random(seed)
-    for _, data in cuts(api, random_reply(rng)):
+    reply = random_reply(rng)
+    end = [piece.part for piece in APIS[api].pieces(reply)].index("terminal")
+    for pieces, data in cuts(api, reply):
         for hold in HOLDS:
-            endings = [(data, cause) for cause in (Cause.RESET, Cause.FIN, Cause.EARLY_END, Cause.IDLE)]
-            if not data.endswith(b"]"):
+            endings = [(data, cause) for cause in (Cause.RESET, Cause.FIN, Cause.IDLE)]
+            if not (api.endswith("anthropic") and len(pieces) == end):  # a clean end stands in for that event
+                endings.append((data, Cause.EARLY_END))
+            if len(pieces) <= end:  # later, an error still counts and a lost connection does not
                 endings.append((data + APIS[api].overload, Cause.EARLY_END))
             decisions = set()
             for sent, cause in endings:

@@ -168,8 +168,8 @@ async def test_agents_that_discard_an_open_fragment_get_one(start, api, agent):
 
 
 @every_api
-@pytest.mark.parametrize("how", ["reset", "fin", "stall", "overload"])
-async def test_a_complete_stream_is_a_success_whatever_follows(start, api, how):
+@pytest.mark.parametrize("how", ["reset", "fin", "stall"])
+async def test_a_complete_stream_is_a_success_whatever_the_socket_does_next(start, api, how):
     rig = await start(Act(CALL, Fault(how, "after_terminal")), timeouts=QUICK)
     assert (await rig.ask(api)).says(CALL)
     assert rig.requests == [1]

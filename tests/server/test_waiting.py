@@ -139,9 +139,16 @@ async def test_a_message_that_follows_white_space_is_still_judged_and_retried(st
         pieces = [Piece("text", b" ")] * 5 + [Piece("text", body)]
         return Act(pieces=pieces, pace=0.03, headers={"Content-Type": "application/json"})
 
-    rig = await start(slowly(b'{"error": {"code": 502}}'), slowly(b'{"choices": []}'))
+    rig = await start(
+        slowly(b'{"error": {"code": 502}}'), slowly(b'{"choices": [{"message": {"content": "Hi"}}]}')
+    )
     result = await rig.ask(stream=False)
-    assert (result.json, result.body[:1], result.aborted, rig.requests) == ({"choices": []}, b" ", False, [2])
+    assert (result.json, result.body[:1], result.aborted, rig.requests) == (
+        {"choices": [{"message": {"content": "Hi"}}]},
+        b" ",
+        False,
+        [2],
+    )
 
 
 async def test_hidden_thinking_that_outlasts_the_time_limit_keeps_its_hold(start):
@@ -197,6 +204,12 @@ async def test_a_fallbacks_slow_compressed_message_is_marked(start):
 async def test_a_message_after_white_space_that_cannot_be_decoded_is_a_cut(start):
     json_type = {"Content-Type": "application/json"}
     blank = Act(pieces=[Piece("text", b" ")] * 5, fault=Fault("reset", 5), pace=0.03, headers=json_type)
-    broken = Act(body=gzip.compress(b'{"choices": []}')[:-9], headers={"Content-Encoding": "gzip"})
-    rig = await start(blank, broken, Act(body=b'{"choices": []}'))
-    assert ((await rig.ask(stream=False)).json, rig.requests) == ({"choices": []}, [3])
+    broken = Act(
+        body=gzip.compress(b'{"choices": [{"message": {"content": "Hi"}}]}')[:-9],
+        headers={"Content-Encoding": "gzip"},
+    )
+    rig = await start(blank, broken, Act(body=b'{"choices": [{"message": {"content": "Hi"}}]}'))
+    assert ((await rig.ask(stream=False)).json, rig.requests) == (
+        {"choices": [{"message": {"content": "Hi"}}]},
+        [3],
+    )

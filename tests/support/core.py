@@ -2,7 +2,7 @@
 
 from itertools import pairwise
 
-from unbroken.dialects import StreamSpec
+from unbroken.dialects import EDITION, StreamSpec
 from unbroken.dialects.base import Facts
 from unbroken.recovery.events import TOOL
 from unbroken.recovery.failures import Cause, Failure
@@ -11,7 +11,7 @@ from unbroken.recovery.policy import Seal
 
 def new_stream(api, hold=TOOL, seal=Seal.BLOCK, max_event=1 << 25, rung=None, **facts):
     facts = Facts(streaming=True, model="scripted", **facts)
-    return StreamSpec(api, facts, hold, seal, max_event, rung).build()
+    return StreamSpec(api, facts, hold, seal, max_event, rung, EDITION).build()
 
 
 def chunked(data, random):

@@ -163,8 +163,8 @@ async def test_a_call_that_is_not_streamed_is_retried(start, first):
 
 
 async def test_a_whole_answer_to_a_streaming_request_passes(start):
-    rig = await start(Act(body=b'{"choices": []}'))
-    assert ((await rig.ask()).body, rig.requests) == (b'{"choices": []}', [1])
+    rig = await start(Act(body=b'{"choices": [{"message": {"content": "Hi"}}]}'))
+    assert ((await rig.ask()).body, rig.requests) == (b'{"choices": [{"message": {"content": "Hi"}}]}', [1])
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,6 @@
 """The providers' APIs, free of I/O. A request's dialect follows from the ending of its path."""
 
 import re
-from functools import partial
 from urllib.parse import quote, unquote
 
 import msgspec
@@ -15,6 +14,7 @@ from unbroken.dialects.ollama import Ollama, OllamaGenerate
 from unbroken.dialects.responses import Responses
 from unbroken.recovery import verdicts
 from unbroken.recovery.policy import Seal
+from unbroken.recovery.roles import Reader
 from unbroken.recovery.rungs import Rung
 from unbroken.recovery.stream import Stream
 
@@ -41,6 +41,10 @@ _ENDPOINTS = [
 verdicts.learn(dialect.error_names for dialect in _ALL)
 
 
+EDITION = 2
+"""Of the labels and the rule. A capture is replayed by the edition that made it."""
+
+
 class StreamSpec(msgspec.Struct, frozen=True):
     """All that decides what a client receives from given attempts."""
 
@@ -50,13 +54,22 @@ class StreamSpec(msgspec.Struct, frozen=True):
     seal: Seal
     max_event: int
     rung: Rung | None = None
+    edition: int = 1
+    """The first one's captures do not name it."""
+
+    def reader(self, mark: str = "") -> Reader:
+        reader = DIALECTS[self.dialect].reader(self.facts, mark)
+        reader.ending.answer_due = self.facts.answer_due
+        if self.edition == 1:
+            reader.use_first_edition()
+        return reader
 
     def build(self) -> Stream:
         dialect = DIALECTS[self.dialect]
-        new_reader = partial(dialect.reader, self.facts)
         envelope, prompt_only = dialect.envelope(self.facts), self.facts.prompt_only
         envelope.text = [] if self.facts.continuable else None
-        return Stream(new_reader, envelope, self.hold, self.seal, self.max_event, self.rung, prompt_only)
+        envelope.first_edition = self.edition == 1
+        return Stream(self.reader, envelope, self.hold, self.seal, self.max_event, self.rung, prompt_only)
 
 
 def find_endpoint(path: str, query: str = "", body: bytes = b"") -> Endpoint | None:

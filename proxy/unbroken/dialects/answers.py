@@ -51,7 +51,7 @@ class Answers:
     def judge(self, content_type: str, body: bytes) -> tuple[Failure | None, Usage | None]:
         if content_type == "text/event-stream" and ends_in_error(body):
             return Failure(Cause.IN_BAND, Verdict.PERMANENT), None
-        return judge_message(content_type, body) if self.known else (None, None)
+        return judge_message(content_type, body, self._spec.reader()) if self._spec else (None, None)
 
     def marked(self, body: bytes, mark: str) -> tuple[bytes | None, list[str]]:
         try:

@@ -8,10 +8,13 @@ from typing import Annotated, Any, ClassVar, Generic, TypeVar
 
 import msgspec
 
+from unbroken.dialects import unknown
+from unbroken.dialects.asking import ends_in_question
 from unbroken.dialects.jsontext import REJECTED, Document, Json, dumps, loads, mentions
 from unbroken.dialects.markers import NEEDLE
 from unbroken.dialects.wires.base import Wire
 from unbroken.dialects.wires.sse import one_event
+from unbroken.recovery.ending import Ending, loggable
 from unbroken.recovery.events import CLOSING, ERROR, KEEPALIVE, METADATA, TERMINAL, TOOL, UNKNOWN, Event
 from unbroken.recovery.failures import Cause, Problem
 from unbroken.recovery.roles import BrokenStreamError, Envelope, Prefill, Reader
@@ -39,6 +42,10 @@ class Facts(msgspec.Struct, frozen=True, omit_defaults=True):
     offers_tools: bool = False
     prompt_only: bool = False
     """It is `continuable`, but not by a prefill."""
+    hosted_tools: bool = False
+    """It offers a tool that the provider runs, such as search. Two attempts at once could both run it."""
+    answer_due: bool = False
+    """It ends in a user's message, so an ending with no answer is a failure."""
 
 
 class Dialect(ABC):
@@ -52,6 +59,7 @@ class Dialect(ABC):
     """Paths that create something lasting: never re-issued, but fragments are still removed there."""
     error_names: ErrorNames = ()
     takes_prefill = False
+    takes_prompt = True
 
     def claims(self, path: str, query: str, body: bytes) -> bool:
         """Whether a request to one of `paths` is in this dialect, and not in another that shares them."""
@@ -65,6 +73,9 @@ class Dialect(ABC):
 
     @abstractmethod
     def inspect(self, request: Document, path: str) -> Facts: ...
+
+    def is_answer_due(self, request: Document) -> bool:
+        return ends_in_question(request)
 
     @abstractmethod
     def reader(self, facts: Facts, prefix: str = "") -> Reader: ...
@@ -111,6 +122,7 @@ class JsonReader(Reader, Generic[Body]):
         self._wire = wire
         self._framer = wire.new_framer()
         self.pending = self._framer.buffer
+        self.ending = Ending()
         self._open_tools: set[object] = set()
         self.prefix = prefix  # for a fallback's signatures, so that later turns can tell who made them
 
@@ -123,12 +135,19 @@ class JsonReader(Reader, Generic[Body]):
 
     def label_done(self) -> int:
         """Label `[DONE]`, which gateways append to any dialect."""
+        self.note_clean_end()
         if not self.complete:
             raise BrokenStreamError(Cause.EARLY_END)
         return CLOSING
 
+    def use_first_edition(self) -> None:
+        self.first_edition = self._framer.first_edition = True
+
     def tool_unfinished(self) -> bool:
         return bool(self._open_tools)
+
+    def name_of(self, event: Event) -> str:
+        return loggable(unknown.name_of(self._wire.payload(event.raw))) or "unnamed"
 
     def read(self, data: bytes) -> Iterator[Event]:
         try:
@@ -165,6 +184,8 @@ class JsonReader(Reader, Generic[Body]):
         except REJECTED:
             if data.strip() == b"[DONE]":
                 return Event(raw, self.label_done())
+            if data.lstrip().startswith(b":") and not self.first_edition:
+                return Event(raw, KEEPALIVE)  # a comment, which a gateway has wrapped as data
             body = self._decode_leniently(data)
 
         labels = UNKNOWN if body is None else self.label(body)
@@ -174,6 +195,8 @@ class JsonReader(Reader, Generic[Body]):
             self.failure = self.failure or judge_event(data, error or "")
         elif data is raw:
             raise BrokenStreamError  # JSON with no framing, which a client would not see
+        elif labels == UNKNOWN and not self.first_edition and unknown.is_bookkeeping(loads(data)):
+            labels = KEEPALIVE
         elif self.prefix and labels & (METADATA | TOOL | TERMINAL):
             raw = self._prefixed(raw, data)
         return Event(raw, labels, body)

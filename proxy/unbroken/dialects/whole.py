@@ -2,9 +2,10 @@
 
 import re
 
-from unbroken.dialects.jsontext import Document
+from unbroken.dialects.jsontext import Document, loads
 from unbroken.recovery.events import Usage
 from unbroken.recovery.failures import Cause, Failure
+from unbroken.recovery.roles import Reader
 from unbroken.recovery.verdicts import judge_event
 
 _INPUT = ("input_tokens", "prompt_tokens", "inputTokens", "promptTokenCount", "prompt_eval_count")
@@ -12,16 +13,29 @@ _OUTPUT = ("output_tokens", "completion_tokens", "outputTokens", "candidatesToke
 _LAST_EVENT_IS_ERROR = re.compile(rb"(?:^|\n)event: ?error\r?\n(?:[^\r\n]+\r?\n)*\s*(?:data: ?\[DONE]\s*)?\Z")
 
 
-def judge_message(content_type: str, body: bytes) -> tuple[Failure | None, Usage | None]:
+def judge_message(content_type: str, body: bytes, reader: Reader) -> tuple[Failure | None, Usage | None]:
     first = body.lstrip()[:1]
     if content_type == "text/html" and first == b"<":
         return Failure(Cause.MALFORMED, code="WebPage"), None
-    if first != b"{" and (first or content_type != "application/json"):
+    if first != b"{" and content_type == "application/json" and not _is_json(body):
+        return Failure(Cause.MALFORMED if first else Cause.EARLY_END), None
+    if first != b"{":
         return None, None
     message = Document.parse(body)
     if message is None:
         return Failure(Cause.EARLY_END) if content_type == "application/json" else None, None
-    return judge_event(body) if message.get("error") else None, _usage(message)
+    if message.get("error"):
+        return judge_event(body), _usage(message)
+    flaw = reader.ending.flaw() if reader.read_message(loads(body)) else None
+    return flaw, _usage(message) or reader.usage
+
+
+def _is_json(body: bytes) -> bool:
+    try:
+        loads(body)
+    except ValueError:
+        return False
+    return True
 
 
 def ends_in_error(events: bytes) -> bool:

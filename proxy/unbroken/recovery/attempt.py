@@ -93,6 +93,8 @@ class Attempt:
         out = stream.feed(data, now)
         if stream.advances != self._advances:
             self._advances, self.watchdog.last_output = stream.advances, now
+        elif stream.endless_white_space:
+            self.watchdog.last_bytes = self.watchdog.last_output  # it counts as silence
         return out
 
     def end(self, cut: Cause | None) -> tuple[bytes, Failure | None]:
@@ -143,11 +145,13 @@ class Attempt:
         return {stored: stored for stored in ids}
 
     def situation(self, retry_possible: bool = True, budget_spent: bool = False) -> Situation:
-        reader, flowing = self.stream and self.stream.reader, bool(self.stream and self.stream.latest & DELTA)
+        stream = self.stream
+        reader = stream and stream.reader
+        flowing = bool(stream and (stream.latest & DELTA or stream.endless_white_space))
         return Situation(
             streaming=self.expects_events,
             decided=self.decided,
-            complete=self.is_whole,
+            complete=bool(stream and stream.reader.complete and not stream.refused),
             flowing=flowing,
             produced=self.produced,
             hidden_thinking=bool(reader and reader.thinking_open and not flowing),
@@ -165,7 +169,7 @@ class Attempt:
     @property
     def is_whole(self) -> bool:
         """Whether its events would be a whole answer if they ended now."""
-        return self.stream is not None and self.stream.reader.complete and not self.stream.refused
+        return self.stream is not None and self.stream.whole
 
     @property
     def delivered_whole(self) -> bool:

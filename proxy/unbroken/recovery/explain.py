@@ -18,6 +18,10 @@ _CAUSES = {
     Cause.SILENCE: "the upstream stayed silent (timeouts.silence)",
     Cause.PROGRESS: "the upstream produced no output (timeouts.progress)",
     Cause.FIRST_OUTPUT: "the upstream was slow to start (timeouts.first_output)",
+    Cause.PROVIDER_FAILURE: "the upstream ended the answer by naming a failure",
+    Cause.MODEL_FAILURE: "the model's output was malformed",
+    Cause.BROKEN_CALL: "the answer ended with a tool call that was missing or not whole",
+    Cause.NO_ANSWER: "the model ended without an answer",
 }
 _REASONS = {
     Reason.PERMANENT: "A retry would fail the same way.",

@@ -22,12 +22,18 @@ class Cause(StrEnum):
     SILENCE = "silence"
     PROGRESS = "progress"
     FIRST_OUTPUT = "first_output"
+    # These end properly, and are failures all the same: see ending.py.
+    PROVIDER_FAILURE = "provider_failure"
+    MODEL_FAILURE = "model_failure"
+    BROKEN_CALL = "broken_call"
+    NO_ANSWER = "no_answer"
 
 
 LOST_CONNECTIONS = frozenset({Cause.CONNECT, Cause.RESET, Cause.FIN})
 OUT_OF_FILES = "TooManyOpenFiles"
 """The code of a failure to connect that is our own."""
 STALLS = frozenset({Cause.IDLE, Cause.SILENCE, Cause.PROGRESS, Cause.FIRST_OUTPUT})
+RETRIED_ONCE = frozenset({Cause.BROKEN_CALL, Cause.NO_ANSWER})
 
 
 class Phase(StrEnum):
@@ -74,9 +80,14 @@ class Failure(msgspec.Struct, frozen=True):
         return self.cause in (Cause.STATUS, Cause.IN_BAND) and not self.transient
 
     @property
+    def passes_as_it_came(self) -> bool:
+        """Whether it is the model's mistake, which the client must handle if no retry mends it."""
+        return self.cause is Cause.MODEL_FAILURE or self.cause in RETRIED_ONCE
+
+    @property
     def providers_fault(self) -> bool:
         """Whether it says anything about the upstream's health."""
-        if self.cause is Cause.STALE_CONNECTION or 400 <= (self.status or 0) < 500:
+        if self.cause is Cause.STALE_CONNECTION or self.passes_as_it_came or 400 <= (self.status or 0) < 500:
             return False
         return self.verdict is Verdict.TRANSIENT and self.code != OUT_OF_FILES
 

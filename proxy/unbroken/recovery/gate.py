@@ -6,7 +6,7 @@ event that may leave, and so do the kinds that `hold` names.
 - A live piece of the answer (text, a tool call, a provider tool, an unknown event) releases all that is
   ahead of it, unless a held tool call is unfinished: then everything queues behind that call.
 - Live thinking releases only preamble and keep-alives.
-- The end of a complete stream releases everything.
+- The end of a complete stream releases everything, once it has been judged to be an answer.
 - Once the turn is committed, only tool calls wait.
 
 The client has received        On a transient cut
@@ -63,7 +63,7 @@ class Gate:
         if self.committed and live and not self._held:
             return (event,)
 
-        self._keep(event)
+        self.keep(event)
         if labels & TERMINAL:
             return self.lift()
         if live and labels & ANSWER:
@@ -89,7 +89,7 @@ class Gate:
         held = self.drop()
         count = held.index(opening) + 1
         for event in held[count:]:
-            self._keep(event)
+            self.keep(event)
         return held[:count]
 
     def drop(self) -> Sequence[Event]:
@@ -99,7 +99,8 @@ class Gate:
         self._release_due = False
         return held
 
-    def _keep(self, event: Event) -> None:
+    def keep(self, event: Event) -> None:
+        """Hold an event, whatever it is."""
         self._held.append(event)
         self._held_labels |= event.labels
         self.held_bytes += max(len(event.raw), _LEAST_SIZE)

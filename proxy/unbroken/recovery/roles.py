@@ -3,10 +3,11 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from enum import StrEnum
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import msgspec
 
+from unbroken.recovery.ending import Ending
 from unbroken.recovery.events import Event, Usage
 from unbroken.recovery.failures import Cause, Failure, Problem
 from unbroken.recovery.policy import Seal
@@ -31,6 +32,10 @@ class Reader(ABC):
     usage: Usage | None = None
     pending: bytearray
     """The start of the event that is still arriving."""
+    ending: Ending
+    """Takes every finish reason and call."""
+    first_edition = False
+    """Set to replay a capture of the first release, which judged no ending and had fewer labels."""
 
     @abstractmethod
     def read(self, data: bytes) -> Iterator[Event]:
@@ -47,6 +52,24 @@ class Reader(ABC):
     def lead_in(self, event: Event) -> str | None:
         """Its `words`, if they can be part of a sentence before a call."""
         return self.words(event)
+
+    def piece(self, event: Event) -> str | None:
+        """What a delta adds to a text, to thinking or to a call's arguments, if it adds nothing else."""
+        return self.words(event)
+
+    @abstractmethod
+    def name_of(self, event: Event) -> str:
+        """The type of an unknown event, safe to log."""
+
+    def use_first_edition(self) -> None:
+        self.first_edition = True
+
+    def note_clean_end(self) -> None:  # noqa: B027
+        """The stream has ended with no cut, which can make it `complete`."""
+
+    def read_message(self, message: dict[str, Any]) -> bool:
+        """Tell `ending` of an answer that is not streamed. False for another body, such as a token count."""
+        return False
 
     @abstractmethod
     def last_event(self, terminate: bool) -> Event | None:
@@ -90,6 +113,8 @@ class Envelope(ABC):
     """What the provider stored and the client can refer to later."""
     text: list[str] | None = None
     """The pieces of text that the client has, for as long as a continuation would make a valid message."""
+    first_edition = False
+    """As for a `Reader`."""
     _trim: Callable[[str], str] | None = None
 
     @abstractmethod

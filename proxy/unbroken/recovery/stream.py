@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from itertools import takewhile
+from typing import NamedTuple
 
 from unbroken.recovery.events import (
     ANSWER,
@@ -35,6 +36,15 @@ _PHASES = (
     (TEXT | UNKNOWN, Phase.TEXT),
     (OUTPUT, Phase.THINKING),
 )
+_ENDLESS = 16  # so many deltas of white space in a row
+
+
+class _SetAside(NamedTuple):
+    """The rest of an attempt with a flawed ending, in case its retry brings nothing."""
+
+    events: Sequence[Event]
+    splice_due: bool
+    joiner: Joiner | None
 
 
 class Stream:
@@ -63,6 +73,7 @@ class Stream:
         self._delivered = 0  # every label that has reached the client since the last seal
         self._deltas = 0
         self._text_ended = self._splice_due = False
+        self._set_aside: _SetAside | None = None
         self.gate = Gate(hold)
         self.envelope = envelope
         self.sealed = self.retracted = self.seen = 0
@@ -77,11 +88,17 @@ class Stream:
         self.reader = self._new_reader(mark)
         self._tool_unfinished = self.reader.tool_unfinished
         self._text_ended = self._past_the_text
-        self._joiner = prefill and self._new_joiner(prefill)
+        self._joiner = self._new_joiner(prefill) if prefill else None
         self._splice_due = bool(self._delivered & ~KEEPALIVE)
         self._refusal: list[Event] = []
         self._last_output = self._flowing = 0
-        self._plain_text = False
+        self._plain_text = self._at_the_end = self._sampling = False
+        self._flaw: Failure | None = None
+        self._unknown: str | None = None
+        self._ending = self.reader.ending
+        self._ending.answered = prefill is not None
+        self.blanks = 0
+        """How many deltas in a row have been white space, since `sample` found one."""
         self.seen = 0
         """Every label that this attempt has produced."""
         self.latest = 0
@@ -106,7 +123,7 @@ class Stream:
                     out.append(self.envelope.send(event))
                     continue
                 leaving = self._take(event, now)
-                flows = leaving and event.labels in _DELTAS and not self._joiner
+                flows = leaving and event.labels in _DELTAS and not (self._joiner or self.blanks)
                 self._flowing = event.labels if flows else 0
                 out.append(self._deliver(leaving))
                 self._plain_text = self._flowing == TEXT | DELTA and self.envelope.ignores_text()
@@ -116,23 +133,38 @@ class Stream:
             self._stop(Failure(broken.cause))
         if len(self.reader.pending) > self._max_event:
             self._stop(Failure(Cause.OVERSIZE, Verdict.PERMANENT))
+        if self._at_the_end and self.whole:  # only now, since an error can follow in the same write
+            out.append(self.lift())
         return b"".join(out)
+
+    def sample(self) -> None:
+        """Look whether the next delta is white space. Done every few seconds, it spares all the others."""
+        self._sampling, self._plain_text, self._flowing = True, False, 0
 
     def end(self, cut: Failure) -> bytes:
         """The bytes have stopped. Afterwards `failure` is None if the answer was complete all the same."""
         leaving: list[Event] = []
+        clean = cut.cause is Cause.EARLY_END and not self.over
         if not self.over or (self.reader.complete and not self._refusal):
             # Clients discard an unterminated event, so it gets its terminator unless all is well without.
             as_intended = self.reader.complete and cut.cause is Cause.EARLY_END
             event = self.reader.last_event(terminate=not as_intended)
+            if clean:
+                self.reader.note_clean_end()
             if event and (event.labels & (ERROR | PROVIDER_TOOL) or self.reader.complete):
                 leaving += self._take(event, 0.0)
-        if self.reader.complete and not self._refusal:
+        flaw = self._judge(more_may_follow=not (clean or self.seen & TERMINAL))
+        if self.whole:
             self.failure = None
             leaving += self.gate.lift()
-        elif self.failure is None:
-            self.failure = cut
-        return self._deliver(leaving) if leaving else b""
+        elif flaw and (clean or self.seen & TERMINAL):
+            self.failure = flaw
+        else:
+            self.failure = self.failure or cut
+        out = self._deliver(leaving)
+        if self.failure and self.failure.passes_as_it_came:
+            self._set_aside = _SetAside(self.gate.drop(), self._splice_due, self._joiner)
+        return out
 
     def lift(self) -> bytes:
         """The hold has reached a limit: release it and carry on live."""
@@ -145,8 +177,11 @@ class Stream:
         return self.envelope.keepalive(self.gate.next_in_line)
 
     def refuse(self) -> bytes:
-        """Give up with the permanent error that this attempt carried, as it came."""
+        """Give up with the provider's own ending: the one set aside, or this attempt's permanent error."""
         held = self.gate.drop()
+        if self._set_aside:
+            held, self._splice_due, self._joiner = self._set_aside
+            return self._deliver(held)
         ahead = () if self._splice_due else takewhile(lambda event: not event.labels & TOOL, held)
         return b"".join(map(self.envelope.send, [*ahead, *self._refusal]))
 
@@ -162,7 +197,25 @@ class Stream:
     @property
     def produced(self) -> bool:
         """Whether the model has been at work in this attempt, even unseen."""
-        return bool(self.seen & OUTPUT) or self.reader.thinking_open
+        return bool(self.seen & OUTPUT or self._flaw) or self.reader.thinking_open
+
+    @property
+    def whole(self) -> bool:
+        """Whether it would be an answer if it ended now."""
+        return self.reader.complete and not (self._refusal or self._flaw)
+
+    @property
+    def has_ending_set_aside(self) -> bool:
+        return self._set_aside is not None
+
+    @property
+    def endless_white_space(self) -> bool:
+        return self.blanks >= _ENDLESS
+
+    @property
+    def committed_by(self) -> str | None:
+        """The type of the unknown event that committed the turn, if one did. It is safe to log."""
+        return self._unknown if self._delivered & UNKNOWN else None
 
     @property
     def refused(self) -> bool:
@@ -195,7 +248,7 @@ class Stream:
         return prefill_for(self.envelope.delivered_text() or "", self._deltas, how)
 
     def _can_continue(self, how: Continue) -> bool:
-        text = self.envelope.delivered_text() if self._delivered & ANSWER == TEXT else None
+        text = self.envelope.delivered_text() if self._delivered & (ANSWER | TERMINAL) == TEXT else None
         if text is None or how is Continue.PREFILL:
             return bool(text) and not self._prompt_only
         # Asked for more of a finished text, a model invents some, in place of the call that was due.
@@ -230,11 +283,40 @@ class Stream:
             self.latest = labels
             if labels & OUTPUT:
                 self._last_output = labels
-            if labels & (OUTPUT | TERMINAL):
+                if self._sampling or (labels & ANSWER and not self._ending.answered):
+                    self._weigh(event)
+            if labels & TERMINAL or (labels & OUTPUT and not self.blanks):
                 self.advances += 1
+        if labels & UNKNOWN and not self._unknown and (self._retractable or not self.gate.committed):
+            self._unknown = self.reader.name_of(event)
         if self._joiner:
             return self._take_continuation(event, self._joiner)
-        return self.gate.admit(event, self._tool_unfinished, self._rung_holds(event, now))
+        return self._admit(event, self._rung_holds(event, now))
+
+    def _weigh(self, event: Event) -> None:
+        """White space is neither an answer nor progress."""
+        piece = self.reader.piece(event) if event.labels & (DELTA | TOOL) else None
+        self._sampling = piece is not None and not piece.strip()
+        self.blanks = self.blanks + 1 if self._sampling else 0
+        self._ending.answered |= bool(event.labels & ANSWER) and not self._sampling
+
+    def _admit(self, event: Event, waits: bool = False) -> Sequence[Event]:
+        """An ending stays behind until it has been judged, and for as long as it is flawed."""
+        if (event.labels & (CLOSING | TERMINAL) or self._at_the_end) and not self.reader.first_edition:
+            if self._ending.failure:
+                self.reader.complete = False
+                self._stop(self._ending.failure)
+                return ()
+            self._at_the_end = bool(self._judge() or self.seen & TERMINAL)
+            if self._at_the_end:
+                self.gate.keep(event)
+                return ()
+        return self.gate.admit(event, self._tool_unfinished, waits)
+
+    def _judge(self, more_may_follow: bool = False) -> Failure | None:
+        judged = self.reader.complete and not (self._refusal or self.reader.first_edition)
+        self._flaw = self._ending.flaw(more_may_follow) if judged else None
+        return self._flaw
 
     def _take_continuation(self, event: Event, joiner: Joiner) -> Sequence[Event]:
         try:
@@ -243,7 +325,7 @@ class Stream:
             self.reader.complete = False  # however properly it ended, it is not the client's answer
             self._stop(Failure(Cause.MALFORMED, Verdict.PERMANENT, code=refused.why.value))
             return ()
-        return [leaving for each in passed for leaving in self.gate.admit(each, self._tool_unfinished)]
+        return [leaving for each in passed for leaving in self._admit(each)]
 
     def _rung_holds(self, event: Event, now: float) -> bool:
         labels = event.labels
@@ -262,6 +344,7 @@ class Stream:
         failure = self.reader.failure
         assert failure is not None
         self.failure = failure
+        self.reader.complete &= self.reader.first_edition  # an error counts even after the end
         if failure.transient:
             self.over = True
         else:
@@ -275,7 +358,10 @@ class Stream:
         self.over = True
 
     def _deliver(self, events: Sequence[Event]) -> bytes:
-        out = [self._splice()] if self._splice_due and events else []
+        if not events:
+            return b""
+        self._set_aside = None
+        out = [self._splice()] if self._splice_due else []
         for event in events:
             self._delivered |= event.labels
             if event.labels & DELTA:

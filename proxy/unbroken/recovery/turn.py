@@ -8,7 +8,7 @@ from unbroken.recovery.attempt import NOT_A_STREAM, Attempt
 from unbroken.recovery.blame import Blame
 from unbroken.recovery.delivery import Delivery, Sent
 from unbroken.recovery.events import TERMINAL
-from unbroken.recovery.failures import LOST_CONNECTIONS, Cause, Failure, Phase, Reason
+from unbroken.recovery.failures import LOST_CONNECTIONS, RETRIED_ONCE, Cause, Failure, Phase, Reason
 from unbroken.recovery.hedge import Hedge
 from unbroken.recovery.holding import Holding
 from unbroken.recovery.plan import CLOCK_STEP, Plan
@@ -40,6 +40,7 @@ class Turn:
         self._holding = Holding(setting, self._client)
         self._blame = Blame(setting, self._client)
         self._hedge: Hedge | None = None
+        self._flawed: dict[Cause, Attempt] = {}  # endings that a client could have had, the latest last
         self._started = now
         self._attempts = self._labels = 0
         self._wake_at = math.inf
@@ -180,7 +181,7 @@ class Turn:
 
     def _ended(self, attempt: Attempt, cut: Cause | None, now: float) -> None:
         out, failure = attempt.end(cut)
-        if failure is None and self._client.needs_events_of(attempt):
+        if (failure is None or failure.passes_as_it_came) and self._client.needs_events_of(attempt):
             failure = NOT_A_STREAM
         if failure is None:
             self._remember_ids(attempt)
@@ -199,8 +200,13 @@ class Turn:
         self._survived |= failure.cause is not Cause.STALE_CONNECTION
         hedge = self._hedge if failure.transient and plan.may_start_over(exposure) else None
         may_retry = partial(self._health.may_retry, failure=failure)
+        repeated = self._flawed.pop(failure.cause, None) and failure.cause in RETRIED_ONCE
+        if failure.passes_as_it_came:
+            self._flawed[failure.cause] = attempt
         if hedge:
             plan.note(failure, now)
+        elif repeated:
+            return self._give_up(Reason.PERMANENT, now)
         elif reason := plan.after(failure, exposure, attempt.produced, client.sealed, now, may_retry):
             return self._give_up(
                 Reason.COMMITTED if reason is Reason.PERMANENT and attempt.prefill else reason, now
@@ -241,6 +247,8 @@ class Turn:
                 self._enter(attempt.stage, now)
 
     def _look_for_stall(self, attempt: Attempt, now: float) -> None:
+        if attempt.stream:
+            attempt.stream.sample()
         situation = self._situation(attempt)
         stall_at, cause = attempt.watchdog.deadline(situation)
         hedge_at = self._hedge_at(attempt, situation)
@@ -320,8 +328,28 @@ class Turn:
 
     def _give_up(self, reason: Reason, now: float, retry_after: float = 0.0) -> None:
         shown, self._report.reason = self._blame.shown, reason
+        flawed = next(reversed(self._flawed.values()), None)
+        if flawed and self._can_pass_on(flawed):
+            return self._pass_on(flawed, now)
         self._close(Outcome.PROVIDER_ERROR if shown and shown.failure.is_refusal else Outcome.FAILED, now)
-        self._blame.tell(reason, self._attempts, self._holding.lifted_at, retry_after, now)
+        return self._blame.tell(reason, self._attempts, self._holding.lifted_at, retry_after, now)
+
+    def _can_pass_on(self, flawed: Attempt) -> bool:
+        """Whether nothing of a later attempt has left. A retry that fails must not cost the first answer."""
+        sent = self._client.sent
+        if flawed.stream:
+            return flawed.stream.has_ending_set_aside and sent is not Sent.BODY
+        return sent in (Sent.NOTHING, Sent.HEAD) or bool(flawed.whole and flawed.whole.live)
+
+    def _pass_on(self, flawed: Attempt, now: float) -> None:
+        flawed.record.discarded, flawed.headers["Unbroken-Attempts"] = 0, str(self._attempts)
+        if flawed.stream:
+            self._client.expect_events(flawed)
+            self._client.send_events(flawed.stream.refuse(), now)
+        self._remember_ids(flawed)
+        self._report.usage = flawed.usage
+        self._close(Outcome.PROVIDER_ERROR, now)
+        self._client.finish(flawed, success=False)
 
     def _close(self, outcome: Outcome, now: float) -> None:
         if self._hedge:

@@ -98,6 +98,8 @@ class MessageEnvelope(Envelope):
             self._next_index = max(self._next_index, index + 1)
         elif body.type == "content_block_stop":
             self._open.pop(index, None)
+            if body.incomplete and index == self._next_index - 1 and not self.first_edition:
+                self._next_index = index
         if piece is None:
             return
         if index in self._open and (piece.signature or piece.type == "signature_delta"):

@@ -3,9 +3,10 @@ from typing import Any, Literal
 import msgspec
 
 from unbroken.dialects.base import JsonReader, SomeText, text_of
-from unbroken.dialects.jsontext import Json, dig
+from unbroken.dialects.jsontext import Json, dig, objects
 from unbroken.dialects.wires.base import Wire
 from unbroken.recovery.events import (
+    ANSWER,
     CLOSING,
     DELTA,
     ERROR,
@@ -41,6 +42,9 @@ class Piece(msgspec.Struct, gc=False):
     text: str | None = None
     thinking: str | None = None
     signature: str | None = None
+    partial_json: str | None = None
+    estimated_tokens: Any = None
+    stop_reason: Any = None
 
 
 class Message(msgspec.Struct, gc=False):
@@ -56,6 +60,8 @@ class Body(msgspec.Struct, gc=False):
     content_block: Piece | None = None
     message: Message | str | None = None
     usage: Usage | None = None
+    incomplete: Any = None
+    """A block that stops so is void, and the next one takes its index."""
     error: Any = None
 
 
@@ -81,10 +87,33 @@ class MessageReader(JsonReader[Body]):
         super().__init__(wire, prefix)
         self._open: dict[int, int] = {}
         self._unsigned: set[int] = set()
+        self._stopped = False
 
     def words(self, event: Event) -> str | None:
         piece: Piece | None = event.body.delta or event.body.content_block
         return piece.text if piece else None
+
+    def piece(self, event: Event) -> str | None:
+        delta: Piece | None = event.body.delta
+        return (delta.text or delta.thinking or delta.partial_json or None) if delta else None
+
+    def note_clean_end(self) -> None:
+        """Some gateways leave out `message_stop`, and no SDK misses it."""
+        self.complete |= self._stopped and not (self._open or self.first_edition)
+
+    def read_message(self, message: Json) -> bool:
+        for block in objects(message.get("content")):
+            self._note_whole(Piece(text_of(block.get("type")), text_of(block.get("text"))))
+        self.ending.stop(message.get("stop_reason"))
+        return "content" in message
+
+    def _note_whole(self, block: Piece) -> int:
+        label = block_label(block)
+        if label == TEXT:
+            self.ending.answered |= bool((block.text or "").strip())
+        elif label & ANSWER:
+            self.ending.call()
+        return label
 
     def label(self, body: Body) -> int:
         match body.type:
@@ -96,6 +125,8 @@ class MessageReader(JsonReader[Body]):
                 label = self._open.pop(body.index, UNKNOWN)
                 self._open_tools.discard(body.index)
                 self.thinking_open &= label != THINKING
+                if body.incomplete and label == TOOL:
+                    self.ending.call(body.index)
                 return _ON_STOP.get(label, label)
             case "ping":
                 return KEEPALIVE
@@ -103,7 +134,7 @@ class MessageReader(JsonReader[Body]):
                 self.usage = body.message.usage
                 labels = PREAMBLE
                 for block in body.message.content or ():
-                    labels |= block_label(block)
+                    labels |= self._note_whole(block)
                 return labels
             case "message_delta":
                 if body.usage:
@@ -111,6 +142,9 @@ class MessageReader(JsonReader[Body]):
                     self.usage = Usage(
                         body.usage.input_tokens or earlier.input_tokens, body.usage.output_tokens
                     )
+                if body.delta and body.delta.stop_reason:
+                    self._stopped = True
+                    self.ending.stop(body.delta.stop_reason)
                 return CLOSING
             case "message_stop":
                 self.complete = True
@@ -120,6 +154,8 @@ class MessageReader(JsonReader[Body]):
     def _start(self, block: Piece, index: int) -> int:
         label = self._open[index] = block_label(block)
         self.thinking_open = label == THINKING
+        if label in (TOOL, PROVIDER_TOOL, UNKNOWN):
+            self.ending.call(index)
         if label == TOOL:
             self._open_tools.add(index)
         elif label == THINKING and block.signature:
@@ -133,12 +169,17 @@ class MessageReader(JsonReader[Body]):
             case "text_delta":
                 return TEXT | DELTA if delta.text else PREAMBLE
             case "thinking_delta":
-                return THINKING | DELTA if delta.thinking else PREAMBLE
+                if delta.thinking:
+                    return THINKING | DELTA
+                # A count stands in for hidden thinking. It comes too seldom to be a flow of tokens.
+                return THINKING if delta.estimated_tokens and not self.first_edition else PREAMBLE
             case "signature_delta" | "compaction_delta":
                 return METADATA
             case "citations_delta":
                 return TEXT
         label = self._open.get(index, UNKNOWN)
+        if label == TOOL and delta.partial_json:
+            self.ending.add_arguments(index, delta.partial_json)
         return label if label in (TOOL, PROVIDER_TOOL) else UNKNOWN
 
     def prefix_signatures(self, payload: Json) -> list[Json]:

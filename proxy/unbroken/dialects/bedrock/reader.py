@@ -3,7 +3,7 @@ from typing import Any
 import msgspec
 
 from unbroken.dialects.base import JsonReader, text_of
-from unbroken.dialects.jsontext import Json, dig
+from unbroken.dialects.jsontext import Json, dig, objects
 from unbroken.dialects.wires.base import Wire
 from unbroken.recovery.events import (
     CLOSING,
@@ -60,11 +60,28 @@ class ConverseReader(JsonReader[Body]):
         block: Block | None = event.body.content_block_delta
         return text_of(block and block.delta.get("text")) or None
 
+    def piece(self, event: Event) -> str | None:
+        block: Block | None = event.body.content_block_delta
+        delta = block.delta if block else {}
+        said = delta.get("text") or dig(delta, "reasoningContent", "text") or dig(delta, "toolUse", "input")
+        return text_of(said) or None
+
+    def read_message(self, message: Json) -> bool:
+        for block in objects(dig(message, "output", "message", "content")):
+            if "text" in block:
+                self.ending.answered |= bool(text_of(block["text"]).strip())
+            elif "reasoningContent" not in block:
+                self.ending.call()
+        self.ending.stop(message.get("stopReason"))
+        return "stopReason" in message
+
     def label(self, body: Body) -> int:
         if block := body.content_block_delta:
             return self._delta(block)
         if block := body.content_block_start:
             label = self._open[block.index] = _start_label(block.start)
+            if label in (TOOL, PROVIDER_TOOL):
+                self.ending.call(block.index)
             if label == TOOL:
                 self._open_tools.add(block.index)
             return label
@@ -75,6 +92,7 @@ class ConverseReader(JsonReader[Body]):
             return _ON_STOP.get(label, label)
         if body.message_stop is not None:
             self.complete = True
+            self.ending.stop(dig(body.message_stop, "stopReason"))
             return TERMINAL
         if body.metadata:
             tokens = body.metadata.usage
@@ -94,6 +112,8 @@ class ConverseReader(JsonReader[Body]):
             self._open[block.index] = TEXT
             return PREAMBLE if delta == {"text": ""} else TEXT | DELTA
         label = self._open.get(block.index, UNKNOWN)
+        if label == TOOL:
+            self.ending.add_arguments(block.index, text_of(dig(delta, "toolUse", "input")))
         return label if label in (TOOL, PROVIDER_TOOL) else UNKNOWN
 
     def prefix_signatures(self, payload: Json) -> list[Json]:

@@ -1,6 +1,8 @@
 from collections.abc import Callable
 
+from unbroken.dialects.base import text_of
 from unbroken.dialects.chat.reader import Body, Delta, text_in
+from unbroken.dialects.inline import Rejoined
 from unbroken.dialects.jsontext import Json, objects, without
 from unbroken.dialects.markers import SEALED_TEXT
 from unbroken.dialects.wires.base import Wire
@@ -27,12 +29,13 @@ class ChatEnvelope(Envelope):
         self._seals: dict[int, Json] = {}  # for each choice, the delta that would seal its thinking
         self._details_seen = self._details_shift = 0
         self._splicing = False
+        self._in_open_tag: dict[int, Rejoined] = {}
 
     def send(self, event: Event) -> bytes:
         body: Body | None = event.body
         if body is None:
             return event.raw
-        raw = self._splice(event.raw) if self._splicing else event.raw
+        raw = self._splice(event.raw, body) if self._splicing else event.raw
         if event.labels != TEXT | DELTA or self.text is not None or not self._first:
             self._note(event, body)
         return raw
@@ -47,6 +50,9 @@ class ChatEnvelope(Envelope):
             out += b"".join(self._chunk(index, {}, "interrupted") for index in seals)
             self._first, self._head, self._details_seen = b"", None, 0
             self._with_role.clear()
+        else:
+            inline = [index for index, delta in seals.items() if delta.get("content") == SEALED_TEXT]
+            self._in_open_tag = {index: Rejoined() for index in (*self._in_open_tag, *inline)}
         self._splicing = mode is not Seal.MESSAGE
         self._details_shift = self._details_seen
         return out
@@ -84,6 +90,10 @@ class ChatEnvelope(Envelope):
             seal["reasoning_content"] = SEALED_TEXT
         if delta.reasoning:
             seal["reasoning"] = SEALED_TEXT
+        if delta.thinks_inline:
+            seal["content"] = SEALED_TEXT
+        if delta.thinking_blocks and not self.first_edition:
+            seal["thinking_blocks"] = [{"type": "thinking", "thinking": SEALED_TEXT, "signature": ""}]
         if isinstance(delta.content, list):
             seal["content"] = [{"type": "thinking", "thinking": [{"type": "text", "text": SEALED_TEXT}]}]
         for detail in delta.reasoning_details or ():
@@ -93,11 +103,11 @@ class ChatEnvelope(Envelope):
                 self._details_seen = max(self._details_seen, last["index"] + 1)
             seal["reasoning_details"] = [last]
 
-    def _splice(self, raw: bytes) -> bytes:
+    def _splice(self, raw: bytes, body: Body) -> bytes:
         chunk = self._wire.payload(raw)
         if self._first:
             chunk["id"] = self._own_head()["id"]
-        for choice in objects(chunk.get("choices")):
+        for choice, read in zip(objects(chunk.get("choices")), body.choices or (), strict=False):
             delta = choice.get("delta") or {}
             if (choice.get("index") or 0) in self._with_role or self._trim:
                 delta.pop("role", None)  # SDK helpers would build "assistantassistant"
@@ -105,12 +115,17 @@ class ChatEnvelope(Envelope):
                 if isinstance(detail.get("index"), int):
                     detail["index"] += self._details_shift
             if self._trim:
-                choice["delta"] = self._continued(delta)
+                choice["delta"] = self._continued(delta, read.delta)
+            elif rejoined := self._in_open_tag.get(read.index or 0):
+                text_ends = bool(read.finish_reason or delta.get("tool_calls") or delta.get("function_call"))
+                choice["delta"] = delta | {"content": rejoined.take(text_of(delta.get("content")), text_ends)}
+                if rejoined.done:
+                    del self._in_open_tag[read.index or 0]
         return self._wire.encode(chunk)
 
-    def _continued(self, delta: Json) -> Json:
+    def _continued(self, delta: Json, read: Delta | None) -> Json:
         rest = without(delta, "content", *_REASONING)
-        if text := self._fresh(text_in(delta.get("content") or "")):
+        if text := self._fresh(text_in((read and read.content) or "")):
             rest["content"] = text
         return rest
 

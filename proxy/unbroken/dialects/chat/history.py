@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from unbroken.dialects.inline import without_inline_fragments
 from unbroken.dialects.jsontext import Json, dig, objects, without
 from unbroken.dialects.markers import UNSIGNED_GEMINI_CALL, after_seal, drop_fragments, signature_for
 
@@ -24,6 +25,8 @@ def _assistant(message: Json, prefix: str) -> Json:
             clean[field] = fresh
     if details := objects(message.get("reasoning_details")):
         clean["reasoning_details"] = _own_details(_fresh_details(details), prefix)
+    if blocks := objects(message.get("thinking_blocks")):  # LiteLLM's, in front of Claude
+        clean["thinking_blocks"] = _own_details(drop_fragments(blocks, lambda block: "thinking"), prefix)
     if calls := objects(message.get("tool_calls")):
         clean["tool_calls"] = [_own_call(call, prefix) for call in calls]
     if content := message.get("content"):
@@ -64,7 +67,7 @@ def _own_call(call: Json, prefix: str) -> Json:
 
 def _fresh_content(content: Any) -> Any:
     if isinstance(content, str):
-        return _fresh_inline(content)
+        return without_inline_fragments(content)
     parts = objects(content)
     for position in reversed(range(len(parts))):
         pieces = objects(parts[position].get("thinking"))
@@ -74,12 +77,3 @@ def _fresh_content(content: Any) -> Any:
             rest = [{**parts[position], "thinking": fresh}] if fresh else []
             return before + rest + parts[position + 1 :]
     return content
-
-
-def _fresh_inline(content: str) -> str:
-    """Some clients return reasoning in tags ahead of the text."""
-    thinking, closing, text = content.partition("</think>")
-    fresh = after_seal(thinking) if content.startswith("<think>") and closing else None
-    if fresh is None:
-        return content
-    return f"<think>\n{fresh}</think>{text}" if fresh else text.lstrip()

@@ -3,7 +3,8 @@ from typing import Any, Literal
 import msgspec
 
 from unbroken.dialects.base import JsonReader, SomeText, text_of
-from unbroken.dialects.jsontext import Json, dig, loads, objects
+from unbroken.dialects.inline import InlineThinking
+from unbroken.dialects.jsontext import Json, dig, objects
 from unbroken.dialects.wires.base import Wire
 from unbroken.recovery.events import (
     CLOSING,
@@ -21,13 +22,15 @@ from unbroken.recovery.events import (
     Usage,
 )
 
-_FAILED = frozenset({"error", "insufficient_system_resource", "network_error", "abort"})
-_MOST_CHECKED = 1 << 24  # of tool arguments; with more, only a finish reason completes the stream
+_FAILED_IN_FIRST_EDITION = ("error", "insufficient_system_resource", "network_error", "abort")
 
 
 class Delta(msgspec.Struct, gc=False):
     role: Any = None
     content: str | list[Json] | None = None
+    """Once it is labelled, without any inline thinking."""
+    thinks_inline: Any = None
+    thinking_blocks: list[Json] | None = None
     reasoning_content: Any = None
     reasoning: Any = None
     reasoning_details: list[Json] | None = None
@@ -44,6 +47,7 @@ class Choice(msgspec.Struct, gc=False):
     index: int | None = 0
     delta: Delta | None = None
     finish_reason: str | None = None
+    native_finish_reason: Any = None
     error: Any = None
 
 
@@ -58,6 +62,7 @@ class Body(msgspec.Struct, gc=False):
     error: Any = None
     code: Any = None
     message: Any = None
+    x_groq: Any = None
 
 
 class OnlyText(msgspec.Struct, gc=False):
@@ -65,6 +70,8 @@ class OnlyText(msgspec.Struct, gc=False):
     reasoning_content: None = None
     reasoning: None = None
     reasoning_details: None = None
+    thinks_inline: None = None
+    thinking_blocks: None = None
     refusal: None = None
     annotations: None = None
     audio: None = None
@@ -93,20 +100,45 @@ class ChatReader(JsonReader[Body]):
     def __init__(self, wire: Wire, prefix: str, choices: int) -> None:
         super().__init__(wire, prefix)
         self._expected = choices
-        self.text_decoder = self._text_chunks if choices == 1 else None
+        self._inline: dict[int | None, InlineThinking] = {}
+        self._may_think = True
         self._running: set[int | None] = set()
         self._finished: set[int | None] = set()
-        self._arguments: dict[tuple[int | None, str], list[str]] = {}
-        self._answered = False
-        self._room = _MOST_CHECKED
+        self._call_ids: dict[tuple[int | None, str], object] = {}
+        self._has_text = self._done = False
 
     def words(self, event: Event) -> str | None:
         contents = (choice.delta.content for choice in event.body.choices if choice.delta)
         return "".join(text_in(content or "") for content in contents) or None
 
+    def piece(self, event: Event) -> str | None:
+        if event.labels & TEXT:
+            return self.words(event)
+        deltas = [choice.delta for choice in event.body.choices if choice.delta]
+        pieces = [delta.reasoning_content or delta.reasoning or delta.thinks_inline for delta in deltas]
+        pieces += [dig(call, "function", "arguments") for delta in deltas for call in _calls(delta)]
+        return "".join(map(text_of, pieces)) or None
+
+    def read_message(self, message: Json) -> bool:
+        for place, choice in enumerate(objects(message.get("choices"))):
+            try:
+                said = msgspec.convert(choice.get("message") or {}, Delta)
+            except msgspec.ValidationError:
+                return False
+            labels = self._delta(said, place)
+            text = text_in(said.content or "")
+            self.ending.answered |= bool(labels & TEXT) and not text.isspace()
+            self._note_finish(place, choice.get("finish_reason"), choice.get("native_finish_reason"))
+        if dig(message, "x_groq", "error"):
+            self.ending.stop("error")
+        return "choices" in message
+
     def label(self, body: Body) -> int:
-        if body.error:
-            return ERROR | TERMINAL
+        if body.error:  # no client reads on after `[DONE]`
+            return CLOSING if self._done and not self.first_edition else ERROR | TERMINAL
+        if body.x_groq and dig(body.x_groq, "error") and not self.first_edition:
+            self.ending.stop("error")
+            return CLOSING
         if body.usage:
             self.usage = Usage(body.usage.prompt_tokens, body.usage.completion_tokens)
         if body.choices is None and not body.usage:
@@ -124,13 +156,14 @@ class ChatReader(JsonReader[Body]):
                 self._running.add(choice.index)
                 self.complete = False
         if labels & TEXT:
-            self._answered = True
+            self._has_text = True
         return labels or (CLOSING if self._finished else PREAMBLE)
 
     def label_done(self) -> int:
         all_finished = self._finished and not self._running
-        answered = (self._answered or self._arguments) and self._room > 0
-        if all_finished or (answered and all(map(_is_whole_json, self._arguments.values()))):
+        ending, self._done = self.ending, True
+        answered = self._has_text or self._call_ids
+        if all_finished or (answered and ending.calls_are_whole and not ending.has_empty_call):
             self.complete = True
         return super().label_done() | TERMINAL
 
@@ -138,28 +171,56 @@ class ChatReader(JsonReader[Body]):
         labels = 0
         if content := delta.content:
             labels = TEXT | DELTA if isinstance(content, str) else _parts(content)
+            if self._may_think and isinstance(content, str):
+                labels = self._sort_inline(delta, content, choice)
         if delta.reasoning_content or delta.reasoning:
             labels |= THINKING | DELTA
         if delta.reasoning_details:
-            labels |= _details(delta.reasoning_details)
+            labels |= _details(delta.reasoning_details) & ~(PROVIDER_TOOL * self.first_edition)
+        if delta.thinking_blocks and not self.first_edition:
+            labels |= _details(delta.thinking_blocks)
         if delta.refusal or delta.annotations or delta.audio or delta.images:
             labels |= TEXT
         if delta.tool_calls or delta.function_call:
             labels |= TOOL
             self._open_tools.add(choice)  # nothing but its choice's finish ends a call
-            for call in delta.tool_calls or [{"function": delta.function_call}]:
-                piece = text_of(dig(call, "function", "arguments"))
-                self._room -= len(piece) + 64
-                if self._room > 0:
-                    self._arguments.setdefault((choice, str(call.get("index"))), []).append(piece)
+            for call in _calls(delta):
+                self._note_call(call, choice)
         if delta.executed_tools:
             labels |= PROVIDER_TOOL
+        if labels & PROVIDER_TOOL:
+            self.ending.call(None, "{}")
         return labels
 
+    def _sort_inline(self, delta: Delta, content: str, choice: int | None) -> int:
+        inline = self._inline.setdefault(choice, InlineThinking())
+        inline.past |= self.first_edition
+        labels, delta.content = inline.take(content)
+        delta.thinks_inline = content if labels & THINKING else None
+        if inline.past and self._expected == 1:
+            self._may_think, self.text_decoder = False, self._text_chunks
+        return labels
+
+    def _note_finish(self, choice: int | None, reason: object, native_reason: object) -> None:
+        self.ending.stop(reason, native_reason)
+        if inline := self._inline.get(choice):
+            self.ending.answered |= bool(inline.withheld.strip())
+
+    def _note_call(self, call: Json, choice: int | None) -> None:
+        """Some servers give parallel calls one index, or none; others give each piece a new id."""
+        place, function = (choice, str(call.get("index"))), call.get("function")
+        if place not in self._call_ids or (call.get("id") and dig(function, "name")):
+            key = (place, str(call.get("id")))
+            if key != self._call_ids.get(place):
+                self._call_ids[place] = key
+                self.ending.call(key)
+        self.ending.add_arguments(self._call_ids[place], text_of(dig(function, "arguments")))
+
     def _finish(self, choice: Choice) -> int:
-        if choice.error or choice.finish_reason in _FAILED:
+        if choice.error or (self.first_edition and choice.finish_reason in _FAILED_IN_FIRST_EDITION):
             self.complete = False
             return ERROR | TERMINAL
+        self._note_finish(choice.index, choice.finish_reason, choice.native_finish_reason)
         self._running.discard(choice.index)
         self._open_tools.discard(choice.index)
         self._finished.add(choice.index)
@@ -174,7 +235,9 @@ class ChatReader(JsonReader[Body]):
 def prefix_choices(payload: Json, key: str, prefix: str) -> None:
     for choice in objects(payload.get("choices")):
         holders = [dig(call, "extra_content", "google") for call in objects(dig(choice, key, "tool_calls"))]
-        for holder in objects(holders) + objects(dig(choice, key, "reasoning_details")):
+        for field in ("reasoning_details", "thinking_blocks"):
+            holders += objects(dig(choice, key, field))
+        for holder in objects(holders):
             for field in ("signature", "data", "thought_signature"):
                 if text_of(holder.get(field)):
                     holder[field] = prefix + holder[field]
@@ -199,16 +262,14 @@ def _parts(parts: list[Json]) -> int:
 def _details(details: list[Json]) -> int:
     labels = 0
     for detail in details:
-        if detail.get("text") or detail.get("summary"):
+        if detail.get("text") or detail.get("summary") or detail.get("thinking"):
             labels |= THINKING | DELTA
         if detail.get("signature") or detail.get("data"):
             labels |= METADATA
+        if detail.get("type") == "reasoning.server_tool_call":
+            labels |= PROVIDER_TOOL
     return labels
 
 
-def _is_whole_json(pieces: list[str]) -> bool:
-    try:
-        loads("".join(pieces).encode())
-    except ValueError:
-        return False
-    return True
+def _calls(delta: Delta) -> list[Json]:
+    return delta.tool_calls or ([{"function": delta.function_call}] if delta.function_call else [])

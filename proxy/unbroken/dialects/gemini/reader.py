@@ -6,6 +6,7 @@ from unbroken.dialects.base import JsonReader, text_of
 from unbroken.dialects.jsontext import Json, dig, objects
 from unbroken.dialects.wires.base import Wire
 from unbroken.recovery.events import (
+    ANSWER,
     CLOSING,
     DELTA,
     ERROR,
@@ -25,7 +26,13 @@ _PART_FIELDS = {
     "thoughtSignature": METADATA,
     "functionCall": TOOL,
     **dict.fromkeys(("executableCode", "codeExecutionResult", "toolCall", "toolResponse"), PROVIDER_TOOL),
+    "functionResponse": PROVIDER_TOOL,
+    "audioTranscription": TEXT,
 }
+_ABOUT_A_PART = frozenset(
+    {"mediaResolution", "mediaProcessing"}
+    | {f"{kind}Metadata" for kind in ("part", "video", "audio", "image", "speech", "document", "spreadsheet")}
+)
 _UNFINISHED = (None, "", "FINISH_REASON_UNSPECIFIED")
 
 
@@ -75,6 +82,23 @@ class GeminiReader(JsonReader[Body]):
     def words(self, event: Event) -> str | None:
         return words_of(event.body) or None
 
+    def piece(self, event: Event) -> str | None:
+        parts = parts_of(event.body)
+        if not all("text" in part for part in parts):
+            return None
+        return "".join(
+            text_of(part["text"]) for part in parts if not (event.labels & TEXT and part.get("thought"))
+        )
+
+    def read_message(self, message: Json) -> bool:
+        for candidate in objects(message.get("candidates")):
+            for part in objects(dig(candidate, "content", "parts")):
+                blank = "text" in part and not text_of(part["text"]).strip()
+                self.ending.answered |= bool(self._part(part) & ANSWER) and not blank
+            self.ending.stop(candidate.get("finishReason"))
+        generated = "candidates" in message or "usageMetadata" in message
+        return generated and not dig(message, "promptFeedback", "blockReason")
+
     def label(self, body: Body) -> int:
         if body.error:
             return ERROR | TERMINAL
@@ -83,6 +107,7 @@ class GeminiReader(JsonReader[Body]):
             self.usage = Usage(tokens.prompt_token_count, output)
         if body.prompt_feedback and body.prompt_feedback.get("blockReason"):
             self.complete = True
+            self.ending.stop("refusal")
             return CLOSING
         labels = 0
         for candidate in body.candidates:
@@ -94,6 +119,7 @@ class GeminiReader(JsonReader[Body]):
             awaits_execution = candidate.finish_reason == "STOP" and parts and "executableCode" in parts[-1]
             if candidate.finish_reason not in _UNFINISHED and not awaits_execution:
                 self._finished.add(candidate.index)
+                self.ending.stop(candidate.finish_reason)
                 labels |= CLOSING
             else:
                 self._finished.discard(candidate.index)
@@ -107,10 +133,13 @@ class GeminiReader(JsonReader[Body]):
                 labels |= (THINKING if part.get("thought") else TEXT) | DELTA if value else 0
             elif field in ("inlineData", "fileData"):
                 labels |= TEXT  # even as a thought: it cannot be sealed
+            elif field in _ABOUT_A_PART and not self.first_edition:
+                continue
             elif field != "thought" and value is not None:
                 labels |= _PART_FIELDS.get(field, UNKNOWN)
         if labels & TOOL:
             self._open_tools = {0} if dig(part, "functionCall", "willContinue") else set()
+            self.ending.call(0, "{" if self._open_tools else "")  # a call in pieces is whole only at its last
         return labels
 
     def prefix_signatures(self, payload: Json) -> list[Json]:

@@ -6,6 +6,7 @@ from unbroken.dialects.base import JsonReader, text_of
 from unbroken.dialects.jsontext import Json, dig, objects
 from unbroken.dialects.wires.base import Wire
 from unbroken.recovery.events import (
+    ANSWER,
     CLOSING,
     DELTA,
     ERROR,
@@ -36,7 +37,9 @@ ITEMS = _table(
         TOOL: "function_call custom_tool_call computer_call local_shell_call apply_patch_call "
         "mcp_approval_request",
         PROVIDER_TOOL: "web_search_call file_search_call code_interpreter_call image_generation_call "
-        "mcp_call mcp_list_tools program program_output clock_call shell_call_output tool_search_output",
+        "mcp_call mcp_list_tools program program_output clock_call shell_call_output tool_search_output "
+        "function_call_output custom_tool_call_output computer_call_output local_shell_call_output "
+        "apply_patch_call_output clock_call_output mcp_approval_response",
     },
 )
 # Any other event has the label of its item.
@@ -55,7 +58,6 @@ EVENTS = _table(
         ERROR | TERMINAL: "failed",
     },
 ) | {"keepalive": KEEPALIVE, "error": ERROR}
-_WHEN_DONE = {THINKING: METADATA, TEXT: TEXT | CLOSING}
 
 
 class Item(msgspec.Struct, gc=False):
@@ -64,6 +66,8 @@ class Item(msgspec.Struct, gc=False):
     environment: Any = None
     execution: Any = None
     phase: Any = None
+    arguments: Any = None
+    content: Any = None
 
 
 class Part(msgspec.Struct, gc=False):
@@ -76,6 +80,9 @@ class Response(msgspec.Struct, gc=False):
     model: Any = None
     created_at: Any = None
     usage: Usage | None = None
+    status: Any = None
+    incomplete_details: Any = None
+    output: Any = None
 
 
 class Body(msgspec.Struct, gc=False):
@@ -86,6 +93,7 @@ class Body(msgspec.Struct, gc=False):
     summary_index: int | None = None
     content_index: int | None = None
     delta: Any = None
+    text: Any = None
     item: Item | None = None
     part: Part | None = None
     response: Response | None = None
@@ -102,9 +110,14 @@ class Body(msgspec.Struct, gc=False):
 def item_label(item: Item) -> int:
     if item.type == "shell_call":
         return TOOL if dig(item.environment, "type") in (None, "local") else PROVIDER_TOOL
-    if item.type == "tool_search_call":
+    if item.type == "tool_search_call" or item.type.startswith("video_"):
         return TOOL if item.execution == "client" else PROVIDER_TOOL
-    return ITEMS.get(item.type) or (PROVIDER_TOOL if item.type.startswith("video_") else UNKNOWN)
+    return ITEMS.get(item.type, UNKNOWN)
+
+
+def _item_from(fields: Json) -> Item:
+    known = {name: fields.get(name) for name in ("environment", "execution", "arguments", "content")}
+    return Item(text_of(fields.get("type")), **known)
 
 
 class ResponseReader(JsonReader[Body]):
@@ -121,12 +134,27 @@ class ResponseReader(JsonReader[Body]):
     def lead_in(self, event: Event) -> str | None:
         return None if self._final_answer else self.words(event)
 
+    def piece(self, event: Event) -> str | None:
+        return text_of(event.body.delta) or None
+
+    def read_message(self, message: Json) -> bool:
+        self._note_end(message.get("status"), message.get("incomplete_details"), message.get("output"))
+        return message.get("status") in ("completed", "incomplete", "failed")
+
     def label(self, body: Body) -> int:
         if label := EVENTS.get(body.type):
-            return PREAMBLE if label & DELTA and not body.delta else label
+            if label & DELTA:
+                return label if body.delta else PREAMBLE
+            if label == TOOL and isinstance(body.delta, str):
+                self.ending.add_arguments(body.key, body.delta)
+            elif label == TEXT | CLOSING:
+                return self._end_of_text(body.text)
+            elif label & ERROR and self.complete and not (body.error or self.first_edition):
+                return CLOSING  # after the end, no client heeds an error in this form
+            return label
         match body.type:
             case "response.output_item.added" if body.item:
-                label = self._open[body.key] = item_label(body.item)
+                label = self._open[body.key] = self._note_item(body.key, body.item)
                 self.thinking_open = label == THINKING
                 self._final_answer = body.item.phase == "final_answer"  # no call follows one
                 if label == TOOL:
@@ -135,23 +163,49 @@ class ResponseReader(JsonReader[Body]):
             case "response.output_item.done" if body.item:
                 self._open.pop(body.key, None)
                 self._open_tools.discard(body.key)
-                label = item_label(body.item)
+                label = self._note_item(body.key, body.item)
                 self.thinking_open &= label != THINKING
-                return _WHEN_DONE.get(label, label)
+                return self._end_of_text("") if label == TEXT else METADATA if label == THINKING else label
             case "response.content_part.added" | "response.content_part.done" if body.part:
                 if body.type.endswith("added") and not body.part.text:
                     return PREAMBLE
                 if body.part.type == "reasoning_text":
                     return THINKING
-                return TEXT if body.type.endswith("added") else TEXT | CLOSING
+                return TEXT if body.type.endswith("added") else self._end_of_text(body.part.text)
             case "response.completed" | "response.incomplete":
                 self.complete = True
-                self.usage = body.response.usage if body.response else None
+                response = body.response or Response()
+                self.usage = response.usage
+                self._note_end(response.status, response.incomplete_details, response.output)
                 return TERMINAL
         if body.error and not body.type:
             return ERROR | TERMINAL
         label = self._open.get(body.key, UNKNOWN)
         return label if label in (TOOL, PROVIDER_TOOL) else UNKNOWN
+
+    def _note_item(self, key: object, item: Item) -> int:
+        label = item_label(item)
+        if label == TEXT:
+            parts = objects(item.content)
+            self.ending.answered |= any("text" not in p or text_of(p["text"]).strip() for p in parts)
+        elif item.type == "compaction":
+            self.ending.stop("compaction")  # a client can ask for that alone
+        elif item.type != "function_call":
+            self.ending.answered |= bool(label & ANSWER)
+        elif item.arguments is not None:
+            self.ending.call(key, item.arguments)
+        return PROVIDER_TOOL if self.first_edition and item.type.startswith("video_") else label
+
+    def _note_end(self, status: Any, details: Any, output: Any) -> None:
+        """Some servers send their items only here."""
+        for place, fields in enumerate(objects(output)):
+            self._note_item(("output", place), _item_from(fields))
+        self.ending.stop(dig(details, "reason") or status)
+
+    def _end_of_text(self, text: Any) -> int:
+        """The end of a text that stayed empty is no part of an answer."""
+        empty = isinstance(text, str) and not (text.strip() or self.ending.answered or self.first_edition)
+        return CLOSING if empty else TEXT | CLOSING
 
     def prefix_signatures(self, payload: Json) -> list[Json]:
         prefix_items(

@@ -7,29 +7,38 @@ from unbroken.dialects.jsontext import Json, dumps
 from unbroken.dialects.wires.base import Frame, Framer, Wire
 
 _BLANK_LINE = re.compile(rb"\n\r?\n")
+_BLANK_LINE_OR_CRS = re.compile(rb"\r\r|\n\r?\n")  # slower, so only for a stream that ends lines so
+_LINE_END = re.compile(rb"\n|\r(?=[^\n])")
 one_event = re.compile(rb"(?:event: (?!error)[\w.]+\r?\n)?data: (\S[^\n]*+)\n\r?\n").fullmatch
 """Matches what most reads are: one whole event. Group 1 is its data."""
 _BOM = b"\xef\xbb\xbf"
 
 
 class SseFramer(Framer):
+    _blank_line = _BLANK_LINE
+    _in_first_line = True
+
     def feed(self, data: bytes) -> Iterable[Frame]:
         buffer = self.buffer
         if buffer:
+            if self._in_first_line:
+                self._learn_line_ends(bytes(buffer[-1:]) + data)
             searched = max(len(buffer) - 2, 0)
             buffer += data
-            if not _BLANK_LINE.search(buffer, searched):
+            if not self._blank_line.search(buffer, searched):
                 return ()
             data = bytes(buffer)
             buffer.clear()
         elif event := one_event(data):
             return ((data, event[1], None),)
 
+        if self._in_first_line:
+            self._learn_line_ends(data)
         frames = []
         start = 0
-        for match in _BLANK_LINE.finditer(data):
+        for match in self._blank_line.finditer(data):
             end = match.end()
-            frames.append(_parse(data[start:end]))
+            frames.append(_parse(data[start:end], self.first_edition))
             start = end
         buffer += data[start:]
         return frames
@@ -39,16 +48,25 @@ class SseFramer(Framer):
         self.buffer.clear()
         if terminate and raw.strip():
             raw += b"\n" if raw.endswith(b"\n") else b"\n\n"
-        frame = _parse(raw)
+        frame = _parse(raw, self.first_edition)
         # An event that was cut before its data is not a keep-alive: clients fail on it.
         return frame if frame[1] or raw.isspace() else None
 
+    def _learn_line_ends(self, data: bytes) -> None:
+        if end := _LINE_END.search(data):
+            self._in_first_line = False
+            if end[0] == b"\r" and not self.first_edition:
+                self._blank_line = _BLANK_LINE_OR_CRS
 
-def _parse(raw: bytes) -> Frame:
+
+def _parse(raw: bytes, strict: bool) -> Frame:
+    if event := one_event(raw):  # as when it comes in one read
+        return raw, event[1], None
     data = []
     error = None
     foreign = False
-    for line in raw.removeprefix(_BOM).splitlines():
+    lines = raw.removeprefix(_BOM)
+    for line in (lines if strict else lines.lstrip()).splitlines():  # spaces can keep a connection alive
         field, colon, value = line.partition(b":")
         if field == b"data":
             data.append(value)

@@ -1,5 +1,13 @@
 from unbroken.faults.scripts.reply import Events, Json, Reply, argument_pieces, words
 
+_REASONS: dict[str | None, str] = {
+    "provider_failure": "error",
+    "model_failure": "schema_enforcement_failed",
+    "missing_call": "tool_use",
+    "token_limit": "max_tokens",
+    "refusal": "refusal",
+}
+
 
 def unstreamed(reply: Reply) -> Json:
     content: list[Json] = []
@@ -15,7 +23,7 @@ def unstreamed(reply: Reply) -> Json:
         "role": "assistant",
         "model": reply.model,
         "content": content,
-        "stop_reason": "tool_use" if reply.tool else "end_turn",
+        "stop_reason": _REASONS.get(reply.ending, "tool_use" if reply.tool else "end_turn"),
         "stop_sequence": None,
         "usage": {"input_tokens": 7, "output_tokens": reply.tokens},
     }
@@ -45,7 +53,7 @@ def streamed(reply: Reply) -> Events:
             yield "closing", stop
         else:
             yield "tool", start | {"content_block": block | {"input": {}}}
-            for piece in argument_pieces(reply.calls[block["id"].removeprefix("toolu_")]):
+            for piece in argument_pieces(reply.calls[block["id"].removeprefix("toolu_")], reply):
                 yield "tool", delta | {"delta": {"type": "input_json_delta", "partial_json": piece}}
             yield "tool", stop
     ending = {"stop_reason": whole["stop_reason"], "stop_sequence": None}

@@ -1,6 +1,12 @@
-import json
-
 from unbroken.faults.scripts.reply import Events, Json, Reply, argument_pieces, words
+
+_REASONS: dict[str | None, str] = {
+    "provider_failure": "network_error",
+    "model_failure": "function_call_filter: MALFORMED_FUNCTION_CALL",
+    "missing_call": "tool_calls",
+    "token_limit": "length",
+    "refusal": "content_filter",
+}
 
 
 def _call(tag: str, name: str, arguments: str) -> Json:
@@ -13,9 +19,9 @@ def unstreamed(reply: Reply) -> Json:
         message["reasoning_content"] = reply.thinking
     if reply.tool:
         message["tool_calls"] = [
-            _call(tag, tool.name, json.dumps(tool.arguments)) for tag, tool in reply.calls.items()
+            _call(tag, tool.name, reply.arguments(tool)) for tag, tool in reply.calls.items()
         ]
-    finish = "tool_calls" if reply.tool else "stop"
+    finish = _REASONS.get(reply.ending, "tool_calls" if reply.tool else "stop")
     return {
         "id": f"chatcmpl-{reply.id}",
         "object": "chat.completion",
@@ -42,7 +48,7 @@ def streamed(reply: Reply) -> Events:
         yield "text", chunk({"content": word})
     for index, (tag, tool) in enumerate(reply.calls.items()):
         yield "tool", chunk({"tool_calls": [{"index": index, **_call(tag, tool.name, "")}]})
-        for piece in argument_pieces(tool):
+        for piece in argument_pieces(tool, reply):
             yield "tool", chunk({"tool_calls": [{"index": index, "function": {"arguments": piece}}]})
     yield "terminal", chunk({}, whole["choices"][0]["finish_reason"])
     yield "trailer", head | {"choices": [], "usage": whole["usage"]}

@@ -1,5 +1,13 @@
 from unbroken.faults.scripts.reply import Events, Json, Part, Reply, argument_pieces, words
 
+_REASONS: dict[str | None, str] = {
+    "provider_failure": "error",
+    "model_failure": "malformed_tool_use",
+    "missing_call": "tool_use",
+    "token_limit": "max_tokens",
+    "refusal": "guardrail_intervened",
+}
+
 
 def unstreamed(reply: Reply) -> Json:
     content: list[Json] = []
@@ -15,7 +23,7 @@ def unstreamed(reply: Reply) -> Json:
         )
     return {
         "output": {"message": {"role": "assistant", "content": content}},
-        "stopReason": "tool_use" if reply.tool else "end_turn",
+        "stopReason": _REASONS.get(reply.ending, "tool_use" if reply.tool else "end_turn"),
         "usage": {"inputTokens": 7, "outputTokens": reply.tokens, "totalTokens": 7 + reply.tokens},
         "metrics": {"latencyMs": 1},
     }
@@ -36,7 +44,7 @@ def streamed(reply: Reply) -> Events:
             tool = reply.calls[block["toolUse"]["toolUseId"].removeprefix("tooluse_")]
             start = {key: block["toolUse"][key] for key in ("toolUseId", "name")}
             yield "tool", {"contentBlockStart": at | {"start": {"toolUse": start}}}
-            deltas = [("tool", {"toolUse": {"input": piece}}) for piece in argument_pieces(tool)]
+            deltas = [("tool", {"toolUse": {"input": piece}}) for piece in argument_pieces(tool, reply)]
         for part, delta in deltas:
             yield part, {"contentBlockDelta": at | {"delta": delta}}
         yield "closing" if "text" in block else deltas[-1][0], {"contentBlockStop": at}

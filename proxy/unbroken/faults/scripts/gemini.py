@@ -2,6 +2,13 @@ from collections.abc import Callable
 
 from unbroken.faults.scripts.reply import Events, Json, Reply, words
 
+_REASONS: dict[str | None, str] = {
+    "provider_failure": "ERROR",
+    "model_failure": "MALFORMED_FUNCTION_CALL",
+    "token_limit": "MAX_TOKENS",
+    "refusal": "SAFETY",
+}
+
 
 def _chunk(reply: Reply, parts: list[Json], last: bool = False) -> Json:
     candidate = {"content": {"role": "model", "parts": parts}, "index": 0}
@@ -9,7 +16,10 @@ def _chunk(reply: Reply, parts: list[Json], last: bool = False) -> Json:
     if not last:
         return chunk
     usage = {"promptTokenCount": 7, "candidatesTokenCount": reply.tokens, "totalTokenCount": 7 + reply.tokens}
-    return chunk | {"candidates": [candidate | {"finishReason": "STOP"}], "usageMetadata": usage}
+    return chunk | {
+        "candidates": [candidate | {"finishReason": _REASONS.get(reply.ending, "STOP")}],
+        "usageMetadata": usage,
+    }
 
 
 def _parts(reply: Reply, split: Callable[[str], list[str]]) -> Events:

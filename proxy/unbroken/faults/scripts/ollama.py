@@ -2,9 +2,18 @@ from typing import Any
 
 from unbroken.faults.scripts.reply import Events, Json, Reply, ToolCall, words
 
+_REASONS: dict[str | None, str] = {
+    "provider_failure": "error",
+    "model_failure": "malformed_function_call",
+    "missing_call": "tool_calls",
+    "token_limit": "length",
+    "refusal": "content_filter",
+}
+
 
 def _line(reply: Reply, done: bool = False, **message: Any) -> Json:
-    ending = {"done_reason": "stop", "prompt_eval_count": 7, "eval_count": reply.tokens} if done else {}
+    reason = _REASONS.get(reply.ending, "stop")
+    ending = {"done_reason": reason, "prompt_eval_count": 7, "eval_count": reply.tokens} if done else {}
     head = {"model": reply.model, "created_at": "2026-12-01T00:00:00Z"}
     return head | {"message": {"role": "assistant", "content": "", **message}, "done": done, **ending}
 

@@ -10,6 +10,7 @@ import msgspec
 
 Json = dict[str, Any]
 Part = Literal["opening", "thinking", "signature", "text", "tool", "closing", "terminal", "trailer"]
+Ending = Literal["provider_failure", "model_failure", "missing_call", "half_call", "token_limit", "refusal"]
 Events = Iterator[tuple[Part, Json]]
 
 
@@ -31,6 +32,13 @@ class Reply(msgspec.Struct, frozen=True):
     """Further calls, after `tool`."""
     phase: Literal["commentary", "final_answer"] | None = None
     """What Responses announces its text as."""
+    ending: Ending | None = None
+    """In place of the usual one. endings.py says which APIs can end so."""
+
+    def arguments(self, tool: ToolCall) -> str:
+        """As JSON text. A flawed call has only half of it, and so has one that meets the token limit."""
+        text = json.dumps(tool.arguments)
+        return text[: len(text) // 2] if self.ending in ("half_call", "token_limit") else text
 
     @property
     def calls(self) -> dict[str, ToolCall]:
@@ -56,7 +64,7 @@ def words(text: str) -> list[str]:
     return re.findall(r"\s*\S+|\s+", text)
 
 
-def argument_pieces(tool: ToolCall) -> list[str]:
-    text = json.dumps(tool.arguments)
+def argument_pieces(tool: ToolCall, reply: Reply | None = None) -> list[str]:
+    text = (reply or Reply()).arguments(tool)
     step = len(text) // tool.pieces + 1
     return [text[start : start + step] for start in range(0, len(text), step)]

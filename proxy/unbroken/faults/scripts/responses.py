@@ -1,7 +1,13 @@
-import json
 from collections.abc import Iterator
 
 from unbroken.faults.scripts.reply import Events, Json, Part, Reply, argument_pieces, words
+
+_REASONS: dict[str | None, str] = {
+    "provider_failure": "upstream_stall",
+    "model_failure": "malformed_function_call",
+    "token_limit": "max_output_tokens",
+    "refusal": "content_filter",
+}
 
 
 def unstreamed(reply: Reply) -> Json:
@@ -29,7 +35,7 @@ def unstreamed(reply: Reply) -> Json:
             }
         )
     for tag, tool in reply.calls.items():
-        call = {"call_id": f"call_{tag}", "name": tool.name, "arguments": json.dumps(tool.arguments)}
+        call = {"call_id": f"call_{tag}", "name": tool.name, "arguments": reply.arguments(tool)}
         output.append({"id": f"fc_{tag}", "type": "function_call", "status": "completed", **call})
     usage = {
         "input_tokens": 7,
@@ -38,12 +44,14 @@ def unstreamed(reply: Reply) -> Json:
         "input_tokens_details": {"cached_tokens": 0},
         "output_tokens_details": {"reasoning_tokens": 0},
     }
+    reason = _REASONS.get(reply.ending)
     return {
         "id": f"resp_{reply.id}",
         "object": "response",
         "created_at": 1798000000,
         "model": reply.model,
-        "status": "completed",
+        "status": "incomplete" if reason else "completed",
+        **({"incomplete_details": {"reason": reason}} if reason else {}),
         "output": output,
         "usage": usage,
         "parallel_tool_calls": True,
@@ -96,7 +104,7 @@ def _events(reply: Reply) -> Iterator[tuple[Part, str, Json]]:
                 "output_item.added",
                 at | {"item": item | {"status": "in_progress", "arguments": ""}},
             )
-            for piece in argument_pieces(reply.calls[item["id"].removeprefix("fc_")]):
+            for piece in argument_pieces(reply.calls[item["id"].removeprefix("fc_")], reply):
                 yield "tool", "function_call_arguments.delta", within | {"delta": piece}
             yield (
                 "tool",
@@ -104,4 +112,4 @@ def _events(reply: Reply) -> Iterator[tuple[Part, str, Json]]:
                 within | {"name": item["name"], "arguments": item["arguments"]},
             )
             yield "tool", "output_item.done", at | {"item": item}
-    yield "terminal", "completed", {"response": whole}
+    yield "terminal", whole["status"], {"response": whole}

@@ -1,0 +1,68 @@
+from unbroken.dialects.base import text_of
+from unbroken.dialects.inline import Rejoined
+from unbroken.dialects.jsontext import Json, without
+from unbroken.dialects.markers import SEALED_TEXT
+from unbroken.dialects.ollama.reader import Message
+from unbroken.dialects.wires.base import Wire
+from unbroken.recovery.events import (
+    TERMINAL,
+    THINKING,
+    TOOL,
+    Event,
+)
+from unbroken.recovery.failures import Problem
+from unbroken.recovery.policy import Seal
+from unbroken.recovery.roles import Envelope
+
+
+class OllamaEnvelope(Envelope):
+    """Lines carry no ids or indexes, so a retry needs no splicing, except into an open `<think>`."""
+
+    def __init__(self, wire: Wire, model: str, chat: bool) -> None:
+        self._wire = wire
+        self._model = model
+        self._chat = chat
+        self._created_at = "1970-01-01T00:00:00Z"
+        self._seal: Json = {}
+        self._in_open_tag: Rejoined | None = None
+
+    def send(self, event: Event) -> bytes:
+        message: Message | None = event.body and event.body.message
+        if message and (self.text is not None or self._trim):
+            text = self._fresh(message.content or "")
+            self.text = None if message.images else self.text
+            if self._trim:
+                line = self._wire.payload(event.raw)
+                line["message"] = without(line["message"], "thinking") | {"content": text}
+                return self._wire.encode(line)
+        if event.labels & THINKING:
+            inline = "content" if self._chat else "response"
+            self._seal[inline if event.body.thinks_inline else "thinking"] = SEALED_TEXT
+            self._created_at = event.body.created_at or self._created_at
+        return self._rejoined(event, self._in_open_tag) if self._in_open_tag and event.body else event.raw
+
+    def seal(self, mode: Seal) -> bytes:
+        seal, self._seal = self._seal, {}
+        out = self._line(seal, done=False) if seal else b""
+        tag_is_open = mode is not Seal.MESSAGE and (self._in_open_tag or seal.keys() - {"thinking"})
+        self._in_open_tag = Rejoined() if tag_is_open else None
+        return out + self._line({}, done=True, done_reason="interrupted") if mode is Seal.MESSAGE else out
+
+    def keepalive(self, held: Event | None) -> bytes:
+        return self._line({}, done=False)  # Ollama's own clients fail on a blank line
+
+    def error(self, problem: Problem) -> bytes:
+        return self._wire.encode({"error": problem.message})
+
+    def _rejoined(self, event: Event, rejoined: Rejoined) -> bytes:
+        line = self._wire.payload(event.raw)
+        holder, field = (line["message"], "content") if line.get("message") else (line, "response")
+        holder[field] = rejoined.take(text_of(holder.get(field)), bool(event.labels & (TOOL | TERMINAL)))
+        self._in_open_tag = None if rejoined.done else rejoined
+        return self._wire.encode(line)
+
+    def _line(self, fields: Json, **ending: object) -> bytes:
+        said: Json = {"message": {"role": "assistant", "content": "", **fields}}
+        if not self._chat:
+            said = {"response": "", **fields}
+        return self._wire.encode({"model": self._model, "created_at": self._created_at, **said, **ending})
