@@ -12,17 +12,19 @@ from yarl import URL
 
 from unbroken.config import Config
 from unbroken.dialects import find_endpoint
+from unbroken.dialects.base import Dialect, Facts
 from unbroken.dialects.jsontext import Document
 from unbroken.faults.breaks import BREAKS
 from unbroken.faults.scripts import APIS
 from unbroken.recovery import codings
 from unbroken.recovery.events import CLOSING, OUTPUT, TERMINAL, TEXT, THINKING, TOOL
+from unbroken.recovery.failures import Problem
 from unbroken.recovery.roles import BrokenStreamError, Reader
 from unbroken.server import guard
 from unbroken.server.rejection import RejectedError
 from unbroken.upstreams.headers import end_to_end
 
-TARGETS = {"thinking": THINKING, "text": TEXT, "tool": TOOL}
+TARGETS = {"thinking": THINKING, "text": TEXT, "tool": TOOL, "after-lead-in": TOOL, "body": 0}
 _LARGEST = 1 << 28
 _APIS = APIS | {
     "bedrock-invoke": APIS["bedrock-anthropic"],
@@ -81,21 +83,29 @@ class Injector:
         headers = end_to_end(request.headers)
         headers.popall("Host", None)
         headers["Accept-Encoding"] = "identity"
+        call = understood(path, query, request.headers.get("Content-Encoding"), body)
+        if call and self.how.isdecimal() and self._chooses():
+            return self._refuse(call[0], int(self.how))
         response = web.StreamResponse()
         try:
             async with self._session.request(
                 request.method, url, headers=headers, data=body or None, allow_redirects=False
             ) as answer:
                 response = web.StreamResponse(status=answer.status, headers=end_to_end(answer.headers))
-                victim = self._victim(request, url, body, answer)
+                victim = call if call and self._may_cut(call[1], answer) and self._chooses() else None
                 if victim:
                     response.headers.popall("Content-Length", None)
                 await response.prepare(request)
-                cut = await self._relay(answer, response, victim[1] if victim else None)
+                if cut := bool(victim and self.cut == "body"):
+                    whole = await answer.read()
+                    await response.write(whole[: len(whole) // 2])
+                else:
+                    cut = await self._relay(answer, response, victim[0].reader(victim[1]) if victim else None)
             if cut and victim:
                 self.cuts += 1
-                self._report(f"{victim[0]}: cut a stream in {self.cut} ({self.how})")
-                await BREAKS[self.how](request, response, _APIS[victim[0]])
+                what = "an answer" if self.cut == "body" else "a stream"
+                self._report(f"{victim[0].name}: cut {what} in {self.cut} ({self.how})")
+                await BREAKS[self.how](request, response, _APIS[victim[0].name])
         except aiohttp.ClientError as error:
             if not response.prepared:
                 return web.Response(
@@ -104,34 +114,32 @@ class Injector:
             await BREAKS["reset"](request, response, APIS["chat"])
         return response
 
-    def _victim(
-        self, request: web.BaseRequest, url: URL, body: bytes, answer: aiohttp.ClientResponse
-    ) -> tuple[str, Reader] | None:
-        with suppress(codings.CodingError):
-            body = codings.decode(codings.coding_of(request.headers.get("Content-Encoding")), body, _LARGEST)
-        endpoint, document = find_endpoint(url.raw_path, url.raw_query_string, body), Document.parse(body)
-        if (
-            endpoint is None
-            or document is None
-            or answer.status != 200
-            or "Content-Encoding" in answer.headers
-        ):
-            return None
-        facts = endpoint.dialect.inspect(document, url.raw_path)
-        chosen = facts.streaming and self.cuts < self.most and self._random.random() < self.rate
-        return (endpoint.dialect.name, endpoint.dialect.reader(facts)) if chosen else None
+    def _chooses(self) -> bool:
+        return self.cuts < self.most and self._random.random() < self.rate
+
+    def _may_cut(self, facts: Facts, answer: aiohttp.ClientResponse) -> bool:
+        plain = answer.status == 200 and "Content-Encoding" not in answer.headers
+        return plain and self.how in BREAKS and facts.streaming != (self.cut == "body")
+
+    def _refuse(self, dialect: Dialect, status: int) -> web.Response:
+        self.cuts += 1
+        self._report(f"{dialect.name}: refused a request with HTTP {status}")
+        problem = Problem(status, f"unbroken faults: HTTP {status}, on purpose", overload=status == 529)
+        headers, body = dialect.error_response(problem)
+        return web.Response(status=status, headers=headers, body=body)
 
     async def _relay(
         self, answer: aiohttp.ClientResponse, response: web.StreamResponse, reader: Reader | None
     ) -> bool:
         """Returns whether it stopped early, for a cut."""
-        seen = 0
+        seen, armed = 0, self.cut != "after-lead-in"
         async for data in answer.content.iter_any():
             if reader is None:
                 await response.write(data)
                 continue
             for raw, labels in _events(reader, data):
-                aimed_at = labels & TARGETS[self.cut]
+                armed |= bool(labels & TEXT)
+                aimed_at = armed and labels & TARGETS[self.cut]
                 over = labels & (CLOSING | TERMINAL) or (labels & OUTPUT and not aimed_at)
                 if (seen and over) or (aimed_at and (over or seen == self.after)):
                     return True
@@ -140,6 +148,13 @@ class Injector:
         if reader and (last := reader.last_event(terminate=False)):
             await response.write(last.raw)
         return False
+
+
+def understood(path: str, query: str, coding: str | None, body: bytes) -> tuple[Dialect, Facts] | None:
+    with suppress(codings.CodingError):
+        body = codings.decode(codings.coding_of(coding), body, _LARGEST)
+    endpoint, document = find_endpoint(path, query, body), Document.parse(body)
+    return (endpoint.dialect, endpoint.dialect.inspect(document, path)) if endpoint and document else None
 
 
 def _events(reader: Reader, data: bytes) -> Iterator[tuple[bytes, int]]:
