@@ -24,6 +24,7 @@ def describe(config: Config) -> str:
     lines = [f"listen {config.listen}" + (", with an access token" if config.access_token else "")]
     lines.append(f"limits {_settings(config.limits)}")
     lines.append(f"journal {_journal(config.journal)}")
+    lines += [f"notify {url.partition('://')[0]}://…" for url in config.notify]
     for route in config.routes.values():
         lines += _route(route)
     return "\n".join(lines)

@@ -11,6 +11,7 @@ import click
 from unbroken.config import Config, ConfigError, Overrides, load, values
 from unbroken.config.journal import store_place
 from unbroken.config.masking import masked
+from unbroken.config.notify import receivers
 
 T = TypeVar("T")
 F = TypeVar("F", bound=Callable[..., Any])
@@ -51,6 +52,7 @@ seal_option = setting(
 wait_option = setting(
     "--wait", "TIME", values.duration, "How long a request may wait out an outage or a rate limit."
 )
+notify_option = setting("--notify", "URLS", receivers, "Who hears of lost turns and outages.")
 journal_option = setting(
     "--journal", "PLACE", store_place, "A file, a redis:// URL, or false. Default: in the state folder."
 )

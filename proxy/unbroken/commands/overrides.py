@@ -12,6 +12,7 @@ from unbroken.commands.options import (
     hold_option,
     journal_option,
     listed,
+    notify_option,
     seal_option,
     setting,
     wait_option,
@@ -35,6 +36,7 @@ _OPTIONS = (
     ),
     setting("--allowed-origins", "ORIGINS", listed(values.origin), "Web pages that may use the proxy."),
     journal_option,
+    notify_option,
     setting("--drain", "TIME", values.duration, "How long streams may run on after SIGTERM. Default: 10m."),
     setting(
         "--drain-accept", "TIME", values.duration, "How long new requests are served after it. Default: 5s."

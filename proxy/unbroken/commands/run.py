@@ -16,6 +16,7 @@ from unbroken.commands.options import (
     hold_option,
     journal_option,
     load_or_exit,
+    notify_option,
     seal_option,
     wait_option,
 )
@@ -47,6 +48,7 @@ class CannotStartError(click.ClickException):
 @seal_option
 @ca_file_option
 @journal_option
+@notify_option
 @click.argument("words", nargs=-1, required=True, metavar="-- COMMAND...")
 def command(words: tuple[str, ...], config: Path | None, **flags: Any) -> None:
     """Run a command, such as an agent, behind a proxy of its own."""

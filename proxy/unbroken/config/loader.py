@@ -22,6 +22,7 @@ from unbroken.config.model import (
     StorePlace,
 )
 from unbroken.config.nodes import ConfigError, Node
+from unbroken.config.notify import receiver
 from unbroken.config.routes import (
     PLACES,
     POLICY_KEYS,
@@ -47,7 +48,7 @@ VALUES: dict[str, Callable[[str], Any]] = {
     "drain_accept": values.duration,
 }
 LISTS = {"allowed_hosts": values.host, "allowed_origins": values.origin}
-SECTIONS = ("defaults", "routes", "limits", "journal")
+SECTIONS = ("defaults", "routes", "limits", "journal", "notify")
 KEYS = (*VALUES, *LISTS, *SECTIONS, "access_token", "access_token_file", "ca_file")
 
 
@@ -73,6 +74,7 @@ class Overrides(msgspec.Struct, frozen=True, kw_only=True):
     allowed_origins: frozenset[str] | None = None
     drain: float | None = None
     drain_accept: float | None = None
+    notify: tuple[Secret, ...] | None = None
 
     def given(self, *names: str) -> dict[str, Any]:
         return {name: value for name in names if (value := getattr(self, name, None)) is not None}
@@ -121,6 +123,8 @@ def _read(root: Node, path: Path | None, overrides: Overrides) -> Config:
     settings = {key: keys[key].read(read) for key, read in VALUES.items() if key in keys}
     settings |= {key: frozenset(keys[key].read_all(read)) for key, read in LISTS.items() if key in keys}
     settings["access_token"] = read_secret(keys, "access_token", folder, sources)
+    if node := keys.get("notify"):
+        settings["notify"] = tuple(item.read(receiver) for item in node.items())
     if node := keys.get("limits"):
         settings["limits"] = Limits(**node.values(LIMITS))
     settings |= overrides.given(*Config.__struct_fields__)

@@ -140,5 +140,6 @@ class Config(msgspec.Struct, frozen=True, kw_only=True):
     allowed_origins: frozenset[str] = frozenset()
     drain: float = 600.0
     drain_accept: float = 5.0
+    notify: tuple[Secret, ...] = ()
     sources: tuple[str, ...] = ()
     """The files that it was read from."""

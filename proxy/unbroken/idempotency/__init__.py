@@ -13,7 +13,7 @@ from unbroken.idempotency.backlog import Backlog
 from unbroken.idempotency.copier import COPIES_AT_ONCE, KEEP_RUNNING, Copier
 from unbroken.idempotency.delivery import Local, Source, Stored, deliver, gone
 from unbroken.idempotency.generation import Generation
-from unbroken.idempotency.key import KEY, Key, refusal
+from unbroken.idempotency.key import KEY, RUN, Key, refusal
 from unbroken.idempotency.sameness import is_follow_up
 from unbroken.journal.recorder import Journal
 from unbroken.journal.store import Response, State, StoreError
@@ -55,7 +55,9 @@ class KeyedRequests:
             return await self._answer(key, outlet, record, config, play)
         if not await in_a_thread_if_large(len(call.body), partial(_follows_up, call)):
             raise refusal(
-                422, f"this {KEY} was used for another request; use a new key for a new body or URL"
+                422,
+                f"this {KEY} was used for another request; use a new key for a new body or URL, "
+                f"or name a whole run with {RUN}",
             )
         return await self._answer(key.for_follow_up(), outlet, record, config, play)
 

@@ -17,6 +17,7 @@ from unbroken.upstreams.headers import KEY_HEADERS, KEY_PARAMETERS, caller_of, s
 from unbroken.upstreams.outbound import Call
 
 KEY = "Idempotency-Key"
+RUN = "Unbroken-Run"
 OFFSET = "Unbroken-Offset"
 GENERATION = "Unbroken-Generation"
 REPLAYED = "Unbroken-Replayed"
@@ -55,9 +56,10 @@ def refusal(status: int, message: str, headers: dict[str, str] | None = None) ->
 
 async def read_key(sent: Mapping[str, str], call: Call, config: Config) -> Key | None:
     """`sent` has the headers as they came, ours among them."""
-    if KEY not in sent and OFFSET not in sent:
+    if KEY not in sent and RUN not in sent and OFFSET not in sent:
         return None
-    key, offset = sent.get(KEY, ""), sent.get(OFFSET, "0")
+    run, offset = sent.get(RUN, ""), sent.get(OFFSET, "0")
+    key = f"\n{run}" if run else sent.get(KEY, "")  # no header holds a line break, so the two never meet
     if not re.fullmatch(r"[0-9]{1,15}", offset):
         raise refusal(400, f"the {OFFSET} header must be a number of bytes, such as 1024")
     enabled = config.journal.store is not False and config.journal.resume is not None
@@ -75,13 +77,14 @@ async def read_key(sent: Mapping[str, str], call: Call, config: Config) -> Key |
         content = await in_a_thread(
             lambda: content_digest(call.body, call.headers, config.limits.request_size)
         )
-    return Key(
+    found = Key(
         _digest(key, config.access_token or "", *_credentials(call)),
         _digest(*target, body),
         content and _digest(*target, content),
         int(offset),
         sent.get(GENERATION),
     )
+    return found.for_follow_up() if run else found
 
 
 def _credentials(call: Call) -> list[str]:

@@ -15,6 +15,7 @@ from unbroken.idempotency import KeyedRequests
 from unbroken.idempotency.key import read_key
 from unbroken.journal import open_store
 from unbroken.journal.capture import Tape
+from unbroken.notify import Notifier
 from unbroken.recovery.explain import explain
 from unbroken.recovery.failures import Phase, Reason
 from unbroken.recovery.memory import Share
@@ -53,6 +54,7 @@ class Proxy:
         self.idle = asyncio.Event()
         self.idle.set()
         self._keyed = KeyedRequests(services.journal, lambda request: self.turns[request].turn.concluding)
+        self.notifier: Notifier | None = None
         share_breakers(services, lambda: self.config)
         self.configure(config)
         services.metrics.gauge("active_requests", "Requests in progress.", lambda: self.active)
@@ -70,9 +72,14 @@ class Proxy:
         self.config = config
         self.services.metrics.expect(config)
         self.services.client.forget_certificates()
+        if config.notify and self.notifier is None:
+            self.notifier = Notifier(self.services, lambda: self.config)
+            self.services.observers.append(self.notifier)
 
     async def close(self) -> None:
         await self._keyed.close()
+        if self.notifier:
+            await self.notifier.close()
         await self.services.close()
 
     async def handle(self, request: web.BaseRequest) -> web.StreamResponse:

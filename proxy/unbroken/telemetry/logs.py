@@ -40,10 +40,19 @@ def printable(text: str) -> str:
     return text if text.isprintable() else text.encode("unicode_escape").decode()
 
 
+class _Described(msgspec.Struct):
+    """For another program's log handlers. Only one that prints it pays for the words."""
+
+    record: Record
+
+    def __str__(self) -> str:
+        return describe(self.record)
+
+
 class RequestLog(Observer):
     def finished(self, record: Record) -> None:
         level = logging.WARNING if record.outcome in (Outcome.FAILED, Outcome.REJECTED) else logging.INFO
-        log.log(level, "request", extra={"turn": record})
+        log.log(level, "%s", _Described(record), extra={"turn": record})
 
 
 class _Formatter(logging.Formatter):
@@ -55,7 +64,8 @@ class _Formatter(logging.Formatter):
         turn: Record | None = getattr(record, "turn", None)
         # Other libraries' messages can quote a request, as can any exception's text.
         own = record.name.startswith(log.name)
-        message = record.getMessage() if own else f"{record.name}: {str(record.msg).splitlines()[0][:80]}"
+        foreign = f"{record.name}: {str(record.msg).splitlines()[0][:80]}"
+        message = "request" if turn else record.getMessage() if own else foreign
         if record.exc_info and record.exc_info[0]:
             frames = traceback.extract_tb(record.exc_info[2])[-4:]
             places = " < ".join(f"{frame.filename}:{frame.lineno}" for frame in reversed(frames))

@@ -9,8 +9,8 @@ from prometheus_client import (
     Gauge,
     Histogram,
     Info,
+    Metric,
     ProcessCollector,
-    disable_created_metrics,
 )
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
@@ -27,10 +27,18 @@ _OUTCOMES = tuple(outcome for outcome in Outcome if outcome is not Outcome.INTER
 _RESULTS = ("answered", "cut", "error", "abandoned", "lost")
 
 
+class _Registry(CollectorRegistry):
+    """Leaves out the `_created` series. The library's switch would also change a program that hosts us."""
+
+    def collect(self) -> Iterator[Metric]:
+        for family in super().collect():
+            family.samples = [sample for sample in family.samples if not sample.name.endswith("_created")]
+            yield family
+
+
 class Metrics(Observer):
     def __init__(self, health: Health) -> None:
-        disable_created_metrics()  # type: ignore[no-untyped-call]
-        self.registry = CollectorRegistry()
+        self.registry = _Registry()
         ProcessCollector(registry=self.registry)
         Info("unbroken_build", "The running version.", registry=self.registry).info({"version": __version__})
         self._breakers = _Breakers(health)

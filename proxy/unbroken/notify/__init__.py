@@ -1,0 +1,135 @@
+"""Tells someone who is not watching when turns are lost or kept waiting."""
+
+import asyncio
+import time
+from collections.abc import Callable
+from contextlib import suppress
+
+import msgspec
+
+from unbroken.config import Config
+from unbroken.journal.advice import remedy_for
+from unbroken.notify.receivers import deliver
+from unbroken.server.services import Services
+from unbroken.telemetry.logs import describe_failure
+from unbroken.telemetry.record import Observer, Outcome, Record, Stage
+from unbroken.upstreams.health import Target
+
+LOOK_EVERY = 2.0
+LEAST_GAP = 30.0
+LONG_WAIT = 60.0
+_LAST_WORDS = 5.0
+_MOST_EVENTS = 20
+
+
+class Event(msgspec.Struct, omit_defaults=True):
+    """Made of the configuration's names and our own words. Even the model's name is a client's text."""
+
+    event: str
+    route: str
+    text: str
+    upstream: str | None = None
+    request: str | None = None
+    """The latest that it happened to."""
+    count: int = 0
+
+
+class Notifier(Observer):
+    """Gathers events, and sends them from a task of its own. Like events within one message are counted."""
+
+    def __init__(self, services: Services, config: Callable[[], Config]) -> None:
+        self._services = services
+        self._config = config
+        self._events: dict[tuple[str, str, str | None], Event] = {}
+        self._open: set[Target] = set()
+        self._on_fallback: dict[str, str] = {}
+        self._waiting: set[str] = set()
+        self._closing = asyncio.Event()
+        self._task = asyncio.create_task(self._keep_sending())
+        services.health.on_open.append(self._opened)
+
+    def finished(self, record: Record) -> None:
+        self._waiting.discard(record.id)
+        route = next((r for r in self._config().routes.values() if r.label == record.route), None)
+        if record.outcome is Outcome.FAILED:
+            remedy = remedy_for(record)
+            advice = f" {remedy.saves('it')}." if remedy else ""
+            self._note(
+                "turn_lost", record.route, f"A turn was lost{_trouble(record)}.{advice}", None, record.id
+            )
+        elif route and record.upstream == route.upstreams[0].name:
+            self._on_fallback.pop(record.route, None)
+        elif route and record.upstream and self._on_fallback.get(record.route) != record.upstream:
+            self._on_fallback[record.route] = record.upstream
+            text = f"The fallback {record.upstream} took over{_trouble(record)}."
+            self._note("fallback", record.route, text, record.upstream, record.id)
+
+    async def close(self) -> None:
+        """What has gathered still goes, since the end of a run is when it is most wanted."""
+        self._closing.set()
+        await asyncio.wait([self._task], timeout=_LAST_WORDS)
+        self._task.cancel()
+
+    def _opened(self, target: Target, seconds: float) -> None:
+        if target not in self._open:  # it opens again after every failed probe
+            self._open.add(target)
+            self._note(
+                "breaker_opened", target.route, f"The breaker for {target.upstream} opened.", target.upstream
+            )
+
+    def _look(self) -> None:
+        states = (
+            {target: breaker.state for target, breaker in self._services.health.breakers()}
+            if self._open
+            else {}
+        )
+        for target in [target for target in self._open if states.get(target, "closed") == "closed"]:
+            self._open.remove(target)
+            self._note(
+                "breaker_closed", target.route, f"The breaker for {target.upstream} closed.", target.upstream
+            )
+        for record in (driver.record for driver in self._services.turns.values()):
+            if record.id not in self._waiting and _has_waited(record) > LONG_WAIT:
+                self._waiting.add(record.id)
+                text = f"A request has waited over a minute{_trouble(record)}."
+                self._note("long_wait", record.route, text, None, record.id)
+
+    def _note(
+        self, kind: str, route: str, text: str, upstream: str | None, request: str | None = None
+    ) -> None:
+        earlier = self._events.pop((kind, route, upstream), None)  # so that the latest state stands last
+        count = earlier.count + 1 if earlier else 1
+        self._events[kind, route, upstream] = Event(kind, route, text, upstream, request, count)
+
+    async def _keep_sending(self) -> None:
+        clock, next_message = self._services.loop.time, 0.0
+        while self._events or not self._closing.is_set():
+            with suppress(TimeoutError):
+                async with asyncio.timeout(LOOK_EVERY):
+                    await self._closing.wait()
+            self._look()
+            if self._events and (clock() >= next_message or self._closing.is_set()):
+                events, self._events = list(self._events.values()), {}
+                next_message = clock() + LEAST_GAP
+                client, text = self._services.client, _summary(events)
+                await asyncio.gather(*(deliver(url, text, events, client) for url in self._config().notify))
+
+
+def _has_waited(record: Record) -> float:
+    """Seconds since its first backoff, unless output has come since."""
+    since = None
+    for when, stage in record.stages:
+        if stage is not Stage.WAITING:
+            since = (when if since is None else since) if stage is Stage.BACKING_OFF else None
+    return 0.0 if since is None else time.time() - record.time - since
+
+
+def _trouble(record: Record) -> str:
+    failed = [attempt for attempt in record.attempts if attempt.cause]
+    return f" ({describe_failure(failed[-1])})" if failed else ""
+
+
+def _summary(events: list[Event]) -> str:
+    lines = [f"unbroken, route {e.route}: {e.text}" + f" ({e.count} times)" * (e.count > 1) for e in events]
+    more = len(lines) - _MOST_EVENTS
+    return "\n".join(lines[:_MOST_EVENTS] + [f"And {more} more."] * (more > 0))

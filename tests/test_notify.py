@@ -1,0 +1,126 @@
+import asyncio
+import json
+import subprocess
+import sys
+
+import pytest
+from aiohttp import web
+
+from tests.support.programs import UNBROKEN, free_port
+from tests.support.rig import ANSWER, until
+from unbroken import notify
+from unbroken.config import ConfigError, parse
+from unbroken.faults.provider import Act, Fault, Provider
+
+
+@pytest.fixture(autouse=True)
+def brisk_pace(monkeypatch):
+    monkeypatch.setattr(notify, "LOOK_EVERY", 0.02)
+    monkeypatch.setattr(notify, "LEAST_GAP", 0.0)
+
+
+@pytest.fixture
+async def inbox(aiohttp_raw_server):
+    class Inbox(list):
+        @property
+        def kinds(self):
+            return [event["event"] for message in self for event in message["events"]]
+
+    async def receive(request):
+        inbox.append(await request.json())
+        return web.Response()
+
+    inbox = Inbox()
+    inbox.url = str((await aiohttp_raw_server(receive)).make_url("/hook/s3cret"))
+    return inbox
+
+
+async def test_a_burst_of_lost_turns_is_one_message_with_nothing_of_the_clients(start, inbox, monkeypatch):
+    monkeypatch.setattr(notify, "LOOK_EVERY", 3600)
+    rig = await start(Act(ANSWER, Fault("reset", "text")), breaker=False, top={"notify": [inbox.url]})
+    for _ in range(5):
+        await rig.ask("chat", {"Authorization": "Bearer sk-private"}, model="private-model")
+    await rig.record(5)
+    await rig.proxy.notifier.close()
+    [message] = inbox
+    assert [(e["event"], e["route"], e["count"]) for e in message["events"]] == [("turn_lost", "test", 5)]
+    assert all(words in message["text"] for words in ("reset in text", "--hold all would", "5 times"))
+    assert not any(word in json.dumps(message) for word in ("private", "Hello", "The answer"))
+
+
+async def test_what_follows_a_message_soon_waits_for_the_next(start, inbox, monkeypatch):
+    monkeypatch.setattr(notify, "LEAST_GAP", 3600)
+    rig = await start(Act(ANSWER, Fault("reset", "text")), breaker=False, top={"notify": inbox.url})
+    for _ in range(3):
+        await rig.ask()
+        await until(lambda: inbox)
+    await rig.record(3)
+    await rig.proxy.notifier.close()
+    assert [message["events"][0]["count"] for message in inbox] == [1, 2]
+
+
+async def test_an_outage_is_told_once_from_its_start_to_its_end(start, inbox):
+    breaker = {"failures": 2, "cooldown": "30ms"}
+    rig = await start(
+        Act(status=503), fallbacks=[[Act(ANSWER)]], breaker=breaker, top={"notify": [inbox.url]}
+    )
+    for _ in range(6):
+        await rig.ask()
+        await asyncio.sleep(0.04)
+    rig.provider.script = lambda _: Act(ANSWER)
+    first = rig.proxy.config.routes["test"].upstreams[0].name
+    while (await rig.ask()).headers["Unbroken-Upstream"] != first:  # noqa: ASYNC110
+        await asyncio.sleep(0.05)
+    await until(lambda: "breaker_closed" in inbox.kinds)
+    assert inbox.kinds == ["fallback", "breaker_opened", "breaker_closed"]
+
+
+async def test_a_long_wait_is_told_while_it_lasts_and_a_slow_answer_is_none(start, inbox, monkeypatch):
+    monkeypatch.setattr(notify, "LONG_WAIT", 0.1)
+    rig = await start(
+        Act(ANSWER, pace=0.03), Act(status=429, headers={"Retry-After": "40"}), top={"notify": inbox.url}
+    )
+    await rig.ask()
+    assert inbox == []
+    waiting = asyncio.create_task(rig.ask())
+    await until(lambda: inbox)
+    assert (inbox.kinds, "429" in inbox[0]["text"], waiting.done()) == (["long_wait"], True, False)
+    waiting.cancel()
+
+
+async def test_receivers_that_fail_hold_up_neither_requests_nor_each_other(
+    start, inbox, aiohttp_raw_server, caplog
+):
+    hanging = (await aiohttp_raw_server(lambda request: asyncio.Future())).make_url("/s3cret")
+    urls = [str(hanging), f"http://127.0.0.1:{free_port()}/s3cret", inbox.url.replace("http:", "json:")]
+    rig = await start(Act(ANSWER, Fault("reset", "text")), Act(ANSWER), top={"notify": urls})
+    await rig.ask()
+    await until(lambda: inbox and "receiver failed: connect" in caplog.text, 30)
+    assert (await rig.ask()).says(ANSWER)
+    assert (
+        "A turn was lost" in inbox[0]["message"],
+        "s3cret" in caplog.text.replace("/hook/s3cret", ""),
+    ) == (True, False)
+    rig.proxy.notifier._task.cancel()
+
+
+async def test_run_sends_its_last_message_before_it_ends(inbox, aiohttp_raw_server):
+    provider = await aiohttp_raw_server(Provider.playing(Act(ANSWER, Fault("close", "text"))).handle)
+    client = (
+        "import os, urllib.request as u; u.urlopen(os.environ['OPENAI_BASE_URL'] + '/chat/completions',"
+        "b'{\"stream\": true}').read()"
+    )
+    environment = {"UNBROKEN_NOTIFY": inbox.url, "OPENAI_BASE_URL": str(provider.make_url("/v1"))}
+    command = [*UNBROKEN, "run", "--journal", "false", "--", sys.executable, "-c", client]
+    await asyncio.to_thread(subprocess.run, command, env=environment, capture_output=True)
+    assert inbox.kinds == ["turn_lost"]
+
+
+@pytest.mark.parametrize(
+    ("url", "complaint"),
+    [("hooks.example.com/s3cret", "is not a URL"), ("nosuch://s3cret", "that Apprise takes")],
+)
+def test_a_bad_receiver_is_refused_without_its_secret(url, complaint, caplog):
+    with pytest.raises(ConfigError, match=complaint) as refusal:
+        parse(f"notify: ['{url}']".encode())
+    assert "s3cret" not in str(refusal.value) + caplog.text
