@@ -1,7 +1,10 @@
 """Runs a command so that its terminal, its signals and its exit status are as they would be without us."""
 
 import asyncio
+import errno
 import os
+import re
+import shutil
 import signal
 import subprocess
 import sys
@@ -29,12 +32,25 @@ async def supervise(command: Sequence[str], environment: Mapping[str, str]) -> i
     for number in (*_FROM_KEYS, *_FROM_OTHERS):
         if signal.getsignal(number) is not signal.SIG_IGN:  # as under nohup, which it must inherit
             signal.signal(number, lambda number, _: loop.call_soon_threadsafe(pass_on, number))
-    child = subprocess.Popen(command, env=environment, close_fds=False)  # noqa: ASYNC220
+    line = windows_command(command) if sys.platform == "win32" else command
+    child = subprocess.Popen(line, env=environment, close_fds=False)  # noqa: ASYNC220
     try:
         return await asyncio.to_thread(_wait, child)
     finally:
         for number in (*_FROM_KEYS, *_FROM_OTHERS):
             signal.signal(number, signal.SIG_IGN)  # we are about to end, and the status must stay its own
+
+
+def windows_command(command: Sequence[str]) -> Sequence[str]:
+    """Windows looks only for an `.exe`, and npm installs `.cmd` scripts, whose arguments cmd.exe reads."""
+    program = shutil.which(command[0]) or ""
+    if not program.lower().endswith((".cmd", ".bat")):
+        return command
+    words = [program, *command[1:]]
+    if re.search(r"%.*%|[\r\n]", " ".join(words)):
+        raise OSError(errno.EINVAL, "cmd.exe would change arguments with a line break or two '%' in them")
+    doubled = (re.sub(r'\\+(?="|$)', r"\g<0>\g<0>", word).replace('"', '""') for word in words)
+    return " ".join(f'"{word}"' for word in doubled)
 
 
 def exit_like(status: int) -> NoReturn:
