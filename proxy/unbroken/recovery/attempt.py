@@ -93,7 +93,7 @@ class Attempt:
         out = stream.feed(data, now)
         if stream.advances != self._advances:
             self._advances, self.watchdog.last_output = stream.advances, now
-        elif stream.endless_white_space:
+        elif stream.white_space.endless:
             self.watchdog.last_bytes = self.watchdog.last_output  # it counts as silence
         return out
 
@@ -147,7 +147,7 @@ class Attempt:
     def situation(self, retry_possible: bool = True, budget_spent: bool = False) -> Situation:
         stream = self.stream
         reader = stream and stream.reader
-        flowing = bool(stream and (stream.latest & DELTA or stream.endless_white_space))
+        flowing = bool(stream and (stream.latest & DELTA or stream.white_space.endless))
         return Situation(
             streaming=self.expects_events,
             decided=self.decided,

@@ -20,23 +20,17 @@ from unbroken.recovery.events import (
     UNKNOWN,
     Event,
 )
-from unbroken.recovery.failures import Cause, Failure, Phase, Problem, Verdict
+from unbroken.recovery.failures import LOST_CONNECTIONS, Cause, Failure, Phase, Problem, Verdict
 from unbroken.recovery.gate import Gate
 from unbroken.recovery.joiner import SHORTEST_ECHO, Joiner, RefusedError, UncheckedJoiner, prefill_for
 from unbroken.recovery.policy import Seal
+from unbroken.recovery.progress import WhiteSpace, phase_of
 from unbroken.recovery.roles import BrokenStreamError, Continue, Envelope, Prefill, Reader
 from unbroken.recovery.rule import Exposure
 from unbroken.recovery.rungs import Rung
 
 _DELTAS = (THINKING | DELTA, TEXT | DELTA)
 _FINAL = CLOSING | TERMINAL | TOOL | PROVIDER_TOOL | UNKNOWN  # after these, no client takes text back
-_PHASES = (
-    (PROVIDER_TOOL, Phase.PROVIDER_TOOL),
-    (TOOL, Phase.TOOL),
-    (TEXT | UNKNOWN, Phase.TEXT),
-    (OUTPUT, Phase.THINKING),
-)
-_ENDLESS = 16  # so many deltas of white space in a row
 
 
 class _SetAside(NamedTuple):
@@ -92,13 +86,12 @@ class Stream:
         self._splice_due = bool(self._delivered & ~KEEPALIVE)
         self._refusal: list[Event] = []
         self._last_output = self._flowing = 0
-        self._plain_text = self._at_the_end = self._sampling = False
+        self._plain_text = self._at_the_end = False
         self._flaw: Failure | None = None
         self._unknown: str | None = None
         self._ending = self.reader.ending
         self._ending.answered = prefill is not None
-        self.blanks = 0
-        """How many deltas in a row have been white space, since `sample` found one."""
+        self.white_space = WhiteSpace()
         self.seen = 0
         """Every label that this attempt has produced."""
         self.latest = 0
@@ -123,7 +116,7 @@ class Stream:
                     out.append(self.envelope.send(event))
                     continue
                 leaving = self._take(event, now)
-                flows = leaving and event.labels in _DELTAS and not (self._joiner or self.blanks)
+                flows = leaving and event.labels in _DELTAS and not (self._joiner or self.white_space.run)
                 self._flowing = event.labels if flows else 0
                 out.append(self._deliver(leaving))
                 self._plain_text = self._flowing == TEXT | DELTA and self.envelope.ignores_text()
@@ -139,7 +132,7 @@ class Stream:
 
     def sample(self) -> None:
         """Look whether the next delta is white space. Done every few seconds, it spares all the others."""
-        self._sampling, self._plain_text, self._flowing = True, False, 0
+        self.white_space.watched, self._plain_text, self._flowing = True, False, 0
 
     def end(self, cut: Failure) -> bytes:
         """The bytes have stopped. Afterwards `failure` is None if the answer was complete all the same."""
@@ -157,7 +150,7 @@ class Stream:
         if self.whole:
             self.failure = None
             leaving += self.gate.lift()
-        elif flaw and (clean or self.seen & TERMINAL):
+        elif flaw and (clean or (self.seen & TERMINAL and cut.cause not in LOST_CONNECTIONS)):
             self.failure = flaw
         else:
             self.failure = self.failure or cut
@@ -209,10 +202,6 @@ class Stream:
         return self._set_aside is not None
 
     @property
-    def endless_white_space(self) -> bool:
-        return self.blanks >= _ENDLESS
-
-    @property
     def committed_by(self) -> str | None:
         """The type of the unknown event that committed the turn, if one did. It is safe to log."""
         return self._unknown if self._delivered & UNKNOWN else None
@@ -227,10 +216,7 @@ class Stream:
 
     @property
     def phase(self) -> Phase:
-        for labels, phase in _PHASES:
-            if self._last_output & labels:
-                return phase
-        return Phase.THINKING if self.reader.thinking_open else Phase.WAITING
+        return phase_of(self._last_output, self.reader.thinking_open)
 
     @property
     def exposure(self) -> Exposure:
@@ -283,22 +269,15 @@ class Stream:
             self.latest = labels
             if labels & OUTPUT:
                 self._last_output = labels
-                if self._sampling or (labels & ANSWER and not self._ending.answered):
-                    self._weigh(event)
-            if labels & TERMINAL or (labels & OUTPUT and not self.blanks):
+                if self.white_space.watched or (labels & ANSWER and not self._ending.answered):
+                    self.white_space.weigh(event, self.reader)
+            if labels & TERMINAL or (labels & OUTPUT and not self.white_space.run):
                 self.advances += 1
         if labels & UNKNOWN and not self._unknown and (self._retractable or not self.gate.committed):
             self._unknown = self.reader.name_of(event)
         if self._joiner:
             return self._take_continuation(event, self._joiner)
         return self._admit(event, self._rung_holds(event, now))
-
-    def _weigh(self, event: Event) -> None:
-        """White space is neither an answer nor progress."""
-        piece = self.reader.piece(event) if event.labels & (DELTA | TOOL) else None
-        self._sampling = piece is not None and not piece.strip()
-        self.blanks = self.blanks + 1 if self._sampling else 0
-        self._ending.answered |= bool(event.labels & ANSWER) and not self._sampling
 
     def _admit(self, event: Event, waits: bool = False) -> Sequence[Event]:
         """An ending stays behind until it has been judged, and for as long as it is flawed."""

@@ -1,0 +1,32 @@
+import json
+import shutil
+
+from tests.support.journal import unbroken
+from tests.support.programs import ROOT
+from tests.support.rig import CALL, again
+from unbroken.faults.provider import Act
+from unbroken.faults.scripts.endings import FLAWS
+
+
+async def test_what_the_first_release_captured_verifies_although_labels_and_endings_have_changed(tmp_path):
+    """Each turn's model names its case, such as inline thinking or an empty answer."""
+    path = shutil.copy(ROOT / "tests/fixtures/endings-v1.sqlite3", tmp_path / "journal.db")
+    log = await unbroken("log", "--json", "--limit", 99, "--journal", path)
+    records = list(map(json.loads, log.stdout.splitlines()))
+    assert len(records) == 27
+    results = [
+        (record["model"], await unbroken("verify", record["id"], "--journal", path)) for record in records
+    ]
+    assert [(case, result.output) for case, result in results if result.exit_code] == []
+
+
+async def test_todays_captures_of_flawed_endings_verify(start, tmp_path):
+    path, half = tmp_path / "journal.db", FLAWS["half_call"](CALL)
+    acts = [Act(half), Act(again(CALL)), Act(half), Act(again(half)), Act(half), Act(status=400)]
+    rig = await start(*acts, top={"journal": {"store": str(path), "capture": True}})
+    for number, outcome in enumerate(["recovered", "provider_error", "provider_error"], 1):
+        await rig.ask()
+        record = await rig.record(number)
+        await rig.proxy.services.journal.flush()
+        result = await unbroken("verify", record.id, "--journal", path)
+        assert (record.outcome, result.exit_code) == (outcome, 0), result.output
