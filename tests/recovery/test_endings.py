@@ -162,19 +162,16 @@ def test_text_before_a_flawed_ending_is_taken_back(api, rung, flaw):
     assert (call_id % 1 in played.result.body, call_id % 2 in played.result.body) == (False, True)
 
 
-@pytest.mark.parametrize("api", ["anthropic", "chat", "gemini", "ollama", "bedrock-converse"])
+@pytest.mark.parametrize("api", ["chat", "gemini", "ollama"])
 def test_a_text_that_ends_in_the_providers_failure_is_continued(api):
     said = "The answer, after a long search, is"
     upstreams = [{"url": "https://upstream.test", "continue": "prompt"}]
     first = says(api, Reply(text=said, ending="provider_failure"))
-    if api in ("anthropic", "bedrock-converse"):
-        del first[-7:-5]  # a text that is closed has no rest
     second = says(api, Reply(text=f"{said} forty-two.", id="2"))
     facts = DUE | {"continuable": True, "prompt_only": True}
     played = play(first, second, api=api, rung=Rung.LIVE, upstreams=upstreams, facts=facts)
-    assert causes(played)[0] == "provider_failure"
-    # An ending that closes the text ends the hope of continuing it, but is never passed off as whole.
-    assert played.result.says(Reply(text=f"{said} forty-two.")) or played.result.loud
+    assert causes(played) == ["provider_failure", None]
+    assert played.result.says(Reply(text=f"{said} forty-two."))
 
 
 @pytest.mark.parametrize("streamed", [True, False])

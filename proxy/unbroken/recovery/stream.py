@@ -264,6 +264,11 @@ class Stream:
         if labels & ERROR or self._refusal:
             self._take_error(event)
             return ()
+        if labels & (CLOSING | TERMINAL) and self._ending.failure and not self.reader.first_edition:
+            self.seen |= labels & OUTPUT  # it is a cut, and so not the end of a text
+            self.reader.complete = False
+            self._stop(self._ending.failure)
+            return ()
         self.seen |= labels
         if labels != KEEPALIVE:
             self.latest = labels
@@ -282,10 +287,6 @@ class Stream:
     def _admit(self, event: Event, waits: bool = False) -> Sequence[Event]:
         """An ending stays behind until it has been judged, and for as long as it is flawed."""
         if (event.labels & (CLOSING | TERMINAL) or self._at_the_end) and not self.reader.first_edition:
-            if self._ending.failure:
-                self.reader.complete = False
-                self._stop(self._ending.failure)
-                return ()
             self._at_the_end = bool(self._judge() or self.seen & TERMINAL)
             if self._at_the_end:
                 self.gate.keep(event)
