@@ -1,7 +1,5 @@
 import asyncio
-import time
 from contextlib import suppress
-from datetime import datetime
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +8,7 @@ import msgspec
 from msgspec.structs import replace
 
 from unbroken.commands.options import listed, read_with
-from unbroken.commands.reading import journal_options, reading
+from unbroken.commands.reading import journal_options, moment, reading
 from unbroken.config import values
 from unbroken.config.model import StorePlace
 from unbroken.journal.store import RUNNING, Query, Store, StoreError
@@ -26,21 +24,12 @@ _outcomes = listed(values.one_of({name: str(name) for name in (*Outcome, RUNNING
 _cause = values.one_of({cause: str(cause) for cause in Cause})
 
 
-def _moment(text: str) -> float:
-    with suppress(ValueError, OverflowError, OSError):
-        return datetime.fromisoformat(text).timestamp()
-    try:
-        return time.time() - values.duration(text.removesuffix("ago"))
-    except ValueError:
-        raise ValueError(f"{text!r} is not a time; write it like 15m, 2d or 2026-03-01T09:30") from None
-
-
 @click.command()
 @click.option("-n", "--limit", type=click.IntRange(0, 10**9), default=50, show_default=True, help="How many.")
 @click.option("-f", "--follow", is_flag=True, help="Then print each request as it ends.")
 @click.option("--json", "as_json", is_flag=True, help="One whole record a line.")
-@click.option("--since", metavar="TIME", callback=read_with(_moment), help="Started since: 15m, or a date.")
-@click.option("--until", metavar="TIME", callback=read_with(_moment), help="Started before.")
+@click.option("--since", metavar="TIME", callback=read_with(moment), help="Started since: 15m, or a date.")
+@click.option("--until", metavar="TIME", callback=read_with(moment), help="Started before.")
 @click.option("--outcome", metavar="NAMES", callback=read_with(_outcomes), help="Such as failed,interrupted.")
 @click.option("--cause", metavar="NAME", callback=read_with(_cause), help="With an attempt that failed so.")
 @click.option("--route", metavar="NAME", callback=read_with(printable), help="On this route.")

@@ -1,8 +1,11 @@
-"""What `log`, `show` and `verify` share: finding the journal, and reading it without changing it."""
+"""What `log`, `show`, `stats` and `verify` share: finding the journal, and reading it without changing it."""
 
 import asyncio
 import re
+import time
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from datetime import datetime
 from pathlib import Path
 from typing import TypeVar
 
@@ -10,7 +13,7 @@ import click
 from msgspec.structs import replace
 
 from unbroken.commands.options import F, setting
-from unbroken.config import ConfigError, JournalSettings
+from unbroken.config import ConfigError, JournalSettings, values
 from unbroken.config.journal import store_place
 from unbroken.config.loader import load_journal
 from unbroken.config.model import StorePlace
@@ -19,6 +22,15 @@ from unbroken.journal.store import Store, StoreError
 from unbroken.telemetry.record import Record
 
 T = TypeVar("T")
+
+
+def moment(text: str) -> float:
+    with suppress(ValueError, OverflowError, OSError):
+        return datetime.fromisoformat(text).timestamp()
+    try:
+        return time.time() - values.duration(text.removesuffix("ago"))
+    except ValueError:
+        raise ValueError(f"{text!r} is not a time; write it like 15m, 2d or 2026-03-01T09:30") from None
 
 
 def journal_options(command: F) -> F:

@@ -1,5 +1,6 @@
 """Which setting would have saved a lost turn, and what many turns say about the network."""
 
+from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from statistics import median
@@ -129,8 +130,9 @@ def _timeouts_on_the_way(records: Sequence[Record]) -> Iterator[Advice]:
                 ages[cut.upstream].append(cut.age)
     for upstream, all_ages in sorted(ages.items()):
         # A timer fires within a fraction of its time; cuts by chance spread out.
-        clusters = ([age for age in all_ages if 0 <= age - first <= 0.03 * first] for first in all_ages)
-        cluster = max(clusters, key=len)
+        all_ages.sort()
+        spans = ((start, bisect_right(all_ages, 1.03 * first)) for start, first in enumerate(all_ages))
+        cluster = all_ages[slice(*max(spans, key=lambda span: span[1] - span[0]))]
         if len(cluster) >= max(ENOUGH, len(all_ages) / 2):
             yield Advice(
                 f"Cuts cluster at {median(cluster):.0f} s: a hop has a timeout",

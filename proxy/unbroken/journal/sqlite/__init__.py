@@ -10,6 +10,7 @@ from typing import TypeVar
 
 from unbroken.config import JournalSettings
 from unbroken.journal.sqlite import bounds, file, history, responses
+from unbroken.journal.sqlite.survey import Count, survey
 from unbroken.journal.sqlite.writers import Writers
 from unbroken.journal.store import Batch, Entry, Query, Response, Store, StoreError
 from unbroken.telemetry.record import Record
@@ -36,6 +37,9 @@ class SqliteStore(Store):
 
     async def records(self, query: Query) -> list[Entry]:
         return await self._run(lambda db: history.records(db, self._writers, query))
+
+    async def survey(self, since: float | None, note: Callable[[Record], None]) -> list[Count]:
+        return await self._run(lambda db: survey(db, self._writers, since, note))
 
     async def record(self, request: str) -> Record | None:
         return await self._run(lambda db: history.record(db, self._writers, request))
