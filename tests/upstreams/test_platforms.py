@@ -198,6 +198,15 @@ async def test_what_only_anthropic_knows_is_left_out(behind):
     assert sent["inference_geo"] == "us", "a limit on where it runs is for the cloud to refuse"
 
 
+@pytest.mark.parametrize("cloud", ["bedrock", "vertex"])
+async def test_claude_codes_auto_mode_keeps_its_flags(behind, cloud):
+    flags = ["dangerous-tool-use-2026-09-03", "afk-mode-2026-01-31"]
+    rig = await behind(cloud, Act(ANSWER))
+    await rig.ask("anthropic", {"anthropic-beta": ",".join(flags)})
+    [sent] = rig.cloud.received
+    assert (sent.json.get("anthropic_beta") or sent.headers["anthropic-beta"].split(",")) == flags
+
+
 async def test_a_flag_goes_with_the_field_that_needs_it(behind):
     rig = await behind("vertex", Act(ANSWER))
     edits = {"edits": [{"type": "clear_tool_uses_20250919"}]}

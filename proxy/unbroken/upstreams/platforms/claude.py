@@ -12,7 +12,7 @@ from unbroken.upstreams.platforms.base import Draft
 
 _FIRST_VERSION = "2023-06-01"
 _BETAS = (
-    *("compact", "computer-use", "context-1m", "dangerous-tool-use", "interleaved-thinking"),
+    *("afk-mode", "compact", "computer-use", "context-1m", "dangerous-tool-use", "interleaved-thinking"),
     *("mid-conversation-output-config", "per-turn-control", "thinking-binding-controls"),
     *("thinking-display-updates", "thinking-token-count", "token-counting", "tool-search-tool"),
 )
