@@ -57,6 +57,7 @@ overload event. Every client meets the same cuts. Gemini and Ollama send a call 
 falls inside or before that event. The model repeats no call whose result it is shown, but it starts a text
 afresh when it is asked to go on with it.
 
+A job ends at its first fatal cut, so a cell shows one failure where there may be more kinds.
 Clients keep their default retries and time-outs. Each runs in a scratch home with a fake key, in a network
 namespace that has only loopback.
 
@@ -96,7 +97,10 @@ carries only that one.
 
 ## Outages
 
-The provider fails from the agent's first request on. [Outages](outages.md) explains the waits.
+Each agent runs headless against a provider that is down from its first request; [Outages](outages.md)
+explains the waits. An outage that ends lasts 240 s, or 12 minutes under `--wait 15m`. An endless one is
+watched for {watched:.0f} s. A cell is one run, with the requests or connections that met the outage in
+brackets. The command fails if an agent behind `run` does not finish, or quits sooner than it does directly.
 
 {outages}
 """
@@ -127,6 +131,7 @@ def page(results: Results, findings: dict[outages.Trial, outages.Finding], secon
         columns=COLUMNS,
         rows=ROWS,
         anywhere="\n".join(_anywhere(results, name) for name in (*TERMINALS, *HEADLESS)),
+        watched=outages.WATCHED,
         outages=outages.table(findings),
     )
 
