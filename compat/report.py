@@ -57,9 +57,10 @@ overload event. Every client meets the same cuts. Gemini and Ollama send a call 
 falls inside or before that event. The model repeats no call whose result it is shown, but it starts a text
 afresh when it is asked to go on with it.
 
-A job ends at its first fatal cut, so a cell shows one failure where there may be more kinds.
-Clients keep their default retries and time-outs. Each runs in a scratch home with a fake key, in a network
-namespace that has only loopback.
+A job ends at its first fatal cut, so a direct run may never meet the cut that fails it through the proxy.
+The columns for the answer have one cut each, and so try one way of cutting. Clients keep their default
+retries and time-outs. Each runs in a scratch home with a fake key, in a network namespace that has only
+loopback.
 
 The command fails if a cut that [the default](recovery.md) promises to recover was not recovered by the
 proxy, if a job with only such cuts does not pass, or if a cell is worse than the direct one. A pass is
@@ -100,7 +101,8 @@ carries only that one.
 Each agent runs headless against a provider that is down from its first request; [Outages](outages.md)
 explains the waits. An outage that ends lasts 240 s, or 12 minutes under `--wait 15m`. An endless one is
 watched for {watched:.0f} s. A cell is one run, with the requests or connections that met the outage in
-brackets. The command fails if an agent behind `run` does not finish, or quits sooner than it does directly.
+brackets. The command fails if an agent behind `run` does not finish, or quits sooner than it does directly
+by more than its own jitter.
 
 {outages}
 """
