@@ -124,7 +124,7 @@ def test_recorded_in_band_errors_are_permanent_and_reach_the_client_as_they_came
         out = attempt(stream, data) + stream.refuse()
         assert out == data.removesuffix(b"data: [DONE]\n\n")
         verdicts.append(stream.failure.verdict)
-    assert verdicts == ["permanent", "permanent", "permanent", "quota"]
+    assert verdicts == ["uncertain", "uncertain", "permanent", "quota"]
 
 
 def test_every_recorded_http_error_is_classed_rightly(recordings):
@@ -137,6 +137,8 @@ def test_every_recorded_http_error_is_classed_rightly(recordings):
             hints[error["provider"]] = failure.retry_after
         elif "context_length" in error["path"] or "context_overflow" in error["path"]:
             expected = "context_length"
+        elif error["status"] == 401 or "API key" in error["body"] or "security token" in error["body"]:
+            expected = "auth"
         else:
             expected = "permanent"  # llama.cpp's two 500s are bad requests too
         assert failure.verdict == expected, error["path"]

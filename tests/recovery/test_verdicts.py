@@ -1,6 +1,10 @@
 import json
+from typing import get_args
 
 import pytest
+from anthropic.types.shared import ErrorDetails, ErrorType
+from botocore.session import Session
+from openai.types.responses import ResponseError
 
 from unbroken.recovery.verdicts import judge_event, judge_response
 
@@ -18,7 +22,13 @@ DAILY = body(
     ("status", "headers", "content", "verdict"),
     [
         *[(status, {}, b"<html>", "transient") for status in (408, 409, 500, 502, 503, 504, 520, 524, 529)],
-        *[(status, {}, b"", "permanent") for status in (400, 401, 403, 404, 413, 422, 501, 525, 526)],
+        *[(status, {}, b"", "permanent") for status in (400, 403, 404, 407, 413, 422, 501, 525, 526)],
+        (499, {}, body(code=499, status="CANCELLED"), "transient"),
+        (498, {}, body(code="capacity_exceeded"), "transient"),
+        (401, {}, b"", "auth"),
+        (403, {}, body(type="permission_error", message="No access to this model."), "permanent"),
+        (400, {}, body(code="never_seen_before"), "permanent"),
+        (429, {}, body(message="Limit reached on tokens per day. Try again in 5s."), "rate_limited"),
         (
             429,
             {},
@@ -59,7 +69,12 @@ def test_statuses(status, headers, content, verdict):
             for code in (502, "503", "server_is_overloaded", "vector_store_timeout")
         ],
         *[(body(code=code), "", "rate_limited") for code in (429, "rate_limit_exceeded", "slow_down")],
-        (body(type="invalid_request_error", code="tool_use_failed", status_code=400), "", "permanent"),
+        (body(type="invalid_request_error", code="tool_use_failed", status_code=400), "", "uncertain"),
+        (body(type="invalid_request_error", code="never_seen_before"), "", "permanent"),
+        (body(code="never_seen_before", param="tools[0]"), "", "permanent"),
+        (body(code="never_seen_before", status_code=422), "", "permanent"),
+        (body(code="never_seen_before", message="The prompt is too long."), "", "context_length"),
+        (body(code="invalid_response"), "", "uncertain"),
         (body(type="InternalServerError"), "", "transient"),
         (body(code="invalid_image"), "", "permanent"),
         (b'{"type":"error","code":"server_error","message":"x"}', "", "transient"),
@@ -90,10 +105,56 @@ def test_in_band_errors(content, name, verdict):
             ({"retry-after": text}, None)
             for text in ("soon", "-1", "nan", "inf", "Thu, 01 Jan 1970 00:00:01 GMT")
         ],
+        ({"retry-after": "2", "x-ratelimit-reset-tokens": "9s"}, 2),
+        ({"x-ratelimit-reset-requests": "120ms", "x-ratelimit-reset-tokens": "7.5s"}, 7.5),
+        ({"x-ratelimit-reset-requests": "2m59s", "x-ratelimit-remaining-requests": "14370"}, None),
+        ({"x-ratelimit-reset-requests": "2m59s", "x-ratelimit-remaining-requests": "0"}, 179),
+        ({"x-ratelimit-reset-tokens": "59s", "x-ratelimit-remaining-tokens": "0"}, 15),
     ],
 )
 def test_hints(headers, seconds):
     assert judge_response(429, headers, b"", unix_time=10).retry_after == seconds
+
+
+NOW = 1_800_000_000  # 2027-01-15T08:00:00Z
+UNIFIED = "anthropic-ratelimit-unified-"
+
+
+@pytest.mark.parametrize(
+    ("headers", "content", "seconds"),
+    [
+        ({}, body(message="Please retry after 26 seconds."), 26),
+        ({}, body(message="Try again in 2 hours, 1 minute and 5 seconds."), 7265),
+        ({}, body(message="Your quota will reset after 1h2m3s."), 3723),
+        ({}, body(message="Please try again in 6ms."), None),
+        ({}, body(message="Retry 3 more times, or wait for 2 mighty seconds."), None),
+        ({}, body(message="per-day", metadata={"headers": {"X-RateLimit-Reset": f"{NOW + 7200}000"}}), 7200),
+        ({}, body(type="usage_limit_reached", resets_at=NOW + 90), 90),
+        ({}, body(resets_at="1e999", message="try again in " + "1" * 5000), None),
+        ({"anthropic-ratelimit-tokens-reset": "2027-01-15T08:00:04Z"}, b"", 4),
+        ({f"{UNIFIED}reset": str(NOW + 600), f"{UNIFIED}status": "rejected"}, b"", 600),
+        ({f"{UNIFIED}reset": str(NOW + 600), f"{UNIFIED}status": "allowed"}, b"", None),
+    ],
+    ids=lambda value: str(value)[:40],
+)
+def test_hints_in_words_and_reset_times(headers, content, seconds):
+    assert judge_response(429, headers, content, NOW).retry_after == seconds
+
+
+def test_the_wait_on_a_hops_error_page_is_no_hint():
+    assert judge_response(502, {}, b"<p>Please try again in 30 seconds.", NOW).retry_after is None
+
+
+def test_every_error_of_the_installed_sdks_is_classified():
+    """Anthropic's details come with a type, which decides unless they name a limit on spending or rate."""
+    bedrock = Session().get_service_model("bedrock-runtime").error_shapes
+    names = [*get_args(ErrorType), *get_args(ResponseError.model_fields["code"].annotation)]
+    names += [shape.name for shape in bedrock]
+    for details in get_args(get_args(ErrorDetails)[0]):
+        codes = get_args(details.model_fields["error_code"].annotation)
+        names += [code for code in codes if "spend_limit_" in code or "ramp_" in code]
+    assert len(names) > 45
+    assert [name for name in names if judge_event(body(code=name)).verdict == "uncertain"] == []
 
 
 def test_only_a_plain_name_is_kept_for_the_log():

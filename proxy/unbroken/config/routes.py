@@ -29,7 +29,7 @@ TIMEOUTS: dict[str, Callable[[str], Any]] = dict.fromkeys(
 )
 TIMEOUTS["hedge"] = values.hedge
 BREAKER: dict[str, Callable[[str], Any]] = {"failures": values.count(1), "cooldown": values.positive_duration}
-POLICY_KEYS = ("hold", "seal", "retry", "timeouts", "breaker", "fallback_on")
+POLICY_KEYS = ("hold", "seal", "retry", "timeouts", "breaker", "fallback_on", "retry_on")
 UPSTREAM_KEYS = (
     *("url", "name", "model", "api_key", "api_key_file", "headers", "timeouts"),
     *("forward_credentials", "continue", "ca_file", "sigv4", "platform", "models"),
@@ -66,6 +66,8 @@ def read_policy(keys: dict[str, Node], base: Policy) -> Policy:
             changes["breaker"] = replace(breaker, **node.values(BREAKER))
     if node := keys.get("fallback_on"):
         changes["fallback_on"] = frozenset(node.read_all(values.fallback_reason))
+    if node := keys.get("retry_on"):
+        changes["retry_on"] = frozenset(node.read_all(values.error_name))
     return replace(base, **changes)
 
 

@@ -56,7 +56,7 @@ def one_of(options: Mapping[str, T]) -> Callable[[str], T]:
 
 switch = one_of(_SWITCH)
 seal = one_of({mode.value: mode for mode in Seal})
-fallback_reason = one_of({verdict.value: verdict for verdict in (Verdict.CONTEXT_LENGTH, Verdict.QUOTA)})
+fallback_reason = one_of({kind.value: kind for kind in (Verdict.CONTEXT_LENGTH, Verdict.QUOTA, Verdict.AUTH)})
 _hold_kind = one_of({**HOLDABLE, "auto": HOLD_AUTO, "all": HOLD_ALL, "none": 0})
 
 
@@ -154,6 +154,16 @@ def host(text: str) -> str:
     plain = text.strip().lower().rstrip(".")
     if not re.fullmatch(r"\*|(?:\*\.)?[a-z0-9._-]+", plain):
         raise ValueError(f"{text!r} is not a host name; write it like proxy.internal, with no scheme or port")
+    return plain
+
+
+def error_name(text: str) -> str:
+    """An HTTP status, or a provider's code for an error."""
+    plain = text.strip().lower()
+    if not re.fullmatch(r"[a-z0-9_.:-]+", plain) or re.fullmatch(r"[0-3]\d\d|\dxx", plain):
+        raise ValueError(
+            f"{text!r} names no error; list statuses and codes one by one, like [404, model_busy]"
+        )
     return plain
 
 

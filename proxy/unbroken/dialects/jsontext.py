@@ -1,7 +1,7 @@
 """JSON as providers and clients really send it, read no further than needed."""
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from itertools import accumulate
 from typing import Any
 
@@ -14,6 +14,7 @@ REJECTED = (msgspec.DecodeError, UnicodeError, RecursionError)
 _LONGEST_EMPTY = 64  # an empty list, laid out over several lines
 _FIELDS = msgspec.json.Decoder(dict[str, msgspec.Raw])
 _ITEMS = msgspec.json.Decoder(list[msgspec.Raw])
+_OBJECTS = msgspec.json.Decoder(list[dict[str, msgspec.Raw]])
 
 
 def loads(data: bytes | msgspec.Raw) -> Any:
@@ -74,6 +75,9 @@ class Document:
             return None
         return cls({key: msgspec.Raw(dumps(item)) for key, item in value.items()})
 
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._fields)
+
     def copy(self) -> "Document":
         return Document(dict(self._fields))
 
@@ -86,10 +90,21 @@ class Document:
         raw = self._fields.get(key)
         return raw is not None and (len(raw) > _LONGEST_EMPTY or bool(loads(raw)))
 
+    def each(self, key: str) -> "list[Document]":
+        """The objects in the list `key`, or the one that stands in its place, with no field decoded yet."""
+        raw = self._fields.get(key, b"[]")
+        try:
+            return list(map(Document, _OBJECTS.decode(raw)))
+        except REJECTED:
+            return list(filter(None, map(Document.parse, self._items(key) or [raw])))
+
+    def mentions(self, key: str, *needles: bytes) -> bool:
+        text = bytes(self._fields.get(key, b""))
+        return any(mentions(text, needle) for needle in needles)
+
     def select(self, key: str, *needles: bytes) -> list[Json]:
         """The objects in the list `key` whose text holds one of `needles`; the rest are not decoded."""
-        text = bytes(self._fields.get(key, b""))
-        if not any(mentions(text, needle) for needle in needles):
+        if not self.mentions(key, *needles):
             return []
         items = map(bytes, self._items(key))
         return objects([loads(item) for item in items if any(needle in item for needle in needles)])

@@ -15,6 +15,8 @@ ORPHAN = "_unbrokenOrphan"
 """In the id of a Responses item whose reasoning was dropped."""
 VIA = "unbrokenVia1"
 """With eight hex digits, names the fallback that made a signature. Twenty characters survive base64."""
+NOBODY = VIA + "-nobody-"
+"""A prefix that no upstream has, so that all signed thinking is foreign to it. It is never written."""
 UNSIGNED_GEMINI_CALL = "skip_thought_signature_validator"
 
 # Clients trim the ends of what they store.

@@ -7,7 +7,7 @@ import msgspec
 from unbroken.recovery.attempt import Attempt
 from unbroken.recovery.delivery import Delivery
 from unbroken.recovery.explain import explain
-from unbroken.recovery.failures import Failure, Phase, Reason, Verdict
+from unbroken.recovery.failures import Cause, Failure, Phase, Reason, Verdict
 from unbroken.recovery.setting import Setting
 
 
@@ -23,13 +23,20 @@ class Blame:
         self.shown: FailedAttempt | None = None
         self.latest: FailedAttempt | None = None
         self._of_first_upstream: FailedAttempt | None = None
+        self._rejected_thinking: FailedAttempt | None = None
         self._setting = setting
         self._client = client
 
     def note(self, attempt: Attempt, failure: Failure, on_fallback: bool) -> None:
         failed = self.latest = FailedAttempt(attempt, failure)
         first = self._of_first_upstream
-        if failure.transient or not (on_fallback or attempt.prefill):
+        if attempt.has_output:
+            self._rejected_thinking = None
+        elif failure.verdict is Verdict.FOREIGN_THINKING and not (on_fallback or attempt.prefill):
+            self._rejected_thinking = self._rejected_thinking or failed
+        if self._rejected_thinking:  # what followed was the answer to a request that we had changed
+            self.shown = self._rejected_thinking
+        elif failure.transient or not (on_fallback or attempt.prefill):
             # The agent can compact a prompt that is too long, but no retry mends a fallback that is down.
             too_long = first and first.failure.verdict is Verdict.CONTEXT_LENGTH
             self.shown = first if too_long and not attempt.has_output else failed
@@ -48,7 +55,8 @@ class Blame:
         headers = {"Unbroken-Attempts": str(attempts)}
         if attempt and attempt.stream and attempt.stream.refused and is_latest:
             return client.refuse(attempt.stream, now)
-        if attempt and failure and attempt.intact and client.can_take(attempt, is_latest):
+        from_provider = failure and failure.cause is not Cause.PROXY  # a 407 would be taken for ours
+        if attempt and failure and from_provider and attempt.intact and client.can_take(attempt, is_latest):
             advice = self._setting.api.explain_404(failure) if attempt.status == 404 else None
             if advice is None:
                 attempt.headers.update(headers)

@@ -6,6 +6,7 @@ from unbroken.recovery.failures import STALLS, Cause, Failure, Phase, Problem, R
 _CAUSES = {
     Cause.CONNECT: "the upstream could not be reached",
     Cause.TLS: "the TLS handshake with the upstream failed (for a private CA, set ca_file)",
+    Cause.PROXY: "an HTTP proxy refused the connection (see HTTPS_PROXY or HTTP_PROXY, and its password)",
     Cause.STALE_CONNECTION: "the upstream had closed the connection",
     Cause.RESET: "the upstream reset the connection",
     Cause.FIN: "the upstream closed the connection",

@@ -10,6 +10,7 @@ class Cause(StrEnum):
 
     CONNECT = "connect"
     TLS = "tls"
+    PROXY = "proxy"
     STALE_CONNECTION = "stale_connection"
     RESET = "reset"
     FIN = "fin"
@@ -51,8 +52,11 @@ class Phase(StrEnum):
 class Verdict(StrEnum):
     TRANSIENT = "transient"
     RATE_LIMITED = "rate_limited"  # transient, but the caller's own affair
+    UNCERTAIN = "uncertain"  # retried as a regeneration, and else shown as it came
     CONTEXT_LENGTH = "context_length"
     QUOTA = "quota"
+    AUTH = "auth"
+    FOREIGN_THINKING = "foreign_thinking"  # the history holds thinking that another account or model signed
     POLICY = "policy"
     PERMANENT = "permanent"
 
@@ -69,6 +73,10 @@ class Failure(msgspec.Struct, frozen=True):
     retry_after: float | None = None
     renews: bool = False
     """Whether it is a usage limit that is known to end at `retry_after`."""
+    names: tuple[str, ...] = ()
+    """All of the provider's names and numbers for the error, in lower case."""
+    turned_away: bool = False
+    """Whether its status shows that the provider itself declined to start."""
 
     @property
     def transient(self) -> bool:
@@ -94,9 +102,7 @@ class Failure(msgspec.Struct, frozen=True):
     @property
     def never_started(self) -> bool:
         """Whether the provider provably did no work."""
-        if self.cause is Cause.STATUS:
-            return self.status in (429, 503, 529)
-        return self.cause in (Cause.CONNECT, Cause.TLS)
+        return self.turned_away or self.cause in (Cause.CONNECT, Cause.TLS, Cause.PROXY)
 
 
 class Reason(StrEnum):

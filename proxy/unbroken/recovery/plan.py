@@ -42,7 +42,12 @@ class Plan:
     """Where and when the next attempt goes, and whether the budgets allow one."""
 
     def __init__(
-        self, policy: Policy, candidates: Sequence[Candidate], side_effects: bool, random: Callable[[], float]
+        self,
+        policy: Policy,
+        candidates: Sequence[Candidate],
+        side_effects: bool,
+        hosted_tools: bool,
+        random: Callable[[], float],
     ) -> None:
         self._policy = policy
         self._retry = policy.retry
@@ -50,7 +55,8 @@ class Plan:
         self._random = random
         self._attempts = 0
         self._regenerations = self._free_seals = 0
-        self._probe_next = self._hedged = False
+        self._probe_next = self._mended = False
+        self._hedges_left = 0 if hosted_tools else 1  # two attempts at once could both run the tool
         self.probing = False
         """Whether the current attempt is a probe, which `retry.attempts` does not count."""
         self.candidates = candidates
@@ -104,13 +110,26 @@ class Plan:
         return not obstacle(exposure, self._side_effects, can_continue=False)
 
     def may_hedge(self, exposure: Exposure, sealed: int) -> bool:
-        return self.may_start_over(exposure) and not (self._hedged or self.spent(exposure, True, sealed))
+        return (
+            self._hedges_left > 0 and self.may_start_over(exposure) and not self.spent(exposure, True, sealed)
+        )
+
+    def mend(
+        self, failure: Failure, exposure: Exposure, sealed: int, drop_thinking: Callable[[], bool]
+    ) -> bool:
+        """Whether the same upstream gets the request's one retry without the thinking that it rejected."""
+        if failure.verdict is not Verdict.FOREIGN_THINKING or self._mended:
+            return False
+        if self.unsafe(exposure, started=not failure.never_started) or self.spent(exposure, False, sealed):
+            return False
+        self._mended = True
+        return drop_thinking()
 
     def hedge(
         self, now: float, open_until: Callable[[int], float], allowed: Callable[[int], bool]
     ) -> int | None:
         """The upstream for the request's one hedge: the next that is ready, or else the same."""
-        self._hedged = True
+        self._hedges_left -= 1
         order = [*self._usable(Exposure.NOTHING)[1:], self.current]
         ready = [i for i in order if max(open_until(i), self.candidates[i].ready_at) <= now]
         if not (ready and allowed(self.current)):
@@ -186,7 +205,10 @@ class Plan:
         """Whether a permanent error rules out only the upstream that gave it."""
         if failure.verdict is Verdict.POLICY or failure.cause is Cause.OVERSIZE:
             return False
-        return self.on_fallback or failure.cause is Cause.TLS or failure.verdict in self._policy.fallback_on
+        too_large_for_this_key = failure.verdict is Verdict.CONTEXT_LENGTH and failure.status == 429
+        if failure.cause in (Cause.TLS, Cause.PROXY) or too_large_for_this_key:
+            return True
+        return self.on_fallback or failure.verdict in self._policy.fallback_on
 
     def note(self, failure: Failure, now: float) -> None:
         candidate = self.candidates[self.current]

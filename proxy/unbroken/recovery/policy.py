@@ -78,5 +78,7 @@ class Policy(msgspec.Struct, frozen=True):
     timeouts: Timeouts = Timeouts()
     breaker: BreakerPolicy | None = BreakerPolicy()
     fallback_on: frozenset[Verdict] = frozenset()
+    retry_on: frozenset[str] = frozenset()
+    """Statuses, and providers' codes in lower case, that count as transient."""
     tireless_client: bool = False
     """No setting: the client by itself waits without limit for a lost network, and for headers."""

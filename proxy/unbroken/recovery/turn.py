@@ -8,7 +8,7 @@ from unbroken.recovery.attempt import NOT_A_STREAM, Attempt
 from unbroken.recovery.blame import Blame
 from unbroken.recovery.delivery import Delivery, Sent
 from unbroken.recovery.events import TERMINAL
-from unbroken.recovery.failures import LOST_CONNECTIONS, RETRIED_ONCE, Cause, Failure, Phase, Reason
+from unbroken.recovery.failures import LOST_CONNECTIONS, RETRIED_ONCE, Cause, Failure, Phase, Reason, Verdict
 from unbroken.recovery.hedge import Hedge
 from unbroken.recovery.holding import Holding
 from unbroken.recovery.plan import CLOCK_STEP, Plan
@@ -17,6 +17,7 @@ from unbroken.recovery.roles import Prefill
 from unbroken.recovery.rule import Exposure
 from unbroken.recovery.setting import Setting
 from unbroken.recovery.timers import Situation
+from unbroken.recovery.verdicts import reconsider
 
 _SECOND_LOOK = 0.01
 
@@ -35,7 +36,9 @@ class Turn:
         self._setting = setting
         self._health = setting.health
         self._report = report
-        self._plan = Plan(setting.policy, setting.candidates, setting.side_effects, setting.random)
+        self._plan = Plan(
+            setting.policy, setting.candidates, setting.side_effects, setting.hosted_tools, setting.random
+        )
         self._client = Delivery(setting, self.commands, now)
         self._holding = Holding(setting, self._client)
         self._blame = Blame(setting, self._client)
@@ -190,6 +193,8 @@ class Turn:
 
     def _failed(self, attempt: Attempt, failure: Failure, now: float) -> None:
         plan, client, exposure = self._plan, self._client, self._client.exposure
+        billed = attempt.produced or failure.verdict is Verdict.UNCERTAIN
+        failure = reconsider(failure, self._setting.policy.retry_on)
         attempt.record.note(failure, attempt.phase)
         slept_through = failure.cause in LOST_CONNECTIONS and self._health.just_woke()
         self._stop(attempt, False if failure.providers_fault and not slept_through else None, now)
@@ -207,7 +212,10 @@ class Turn:
             plan.note(failure, now)
         elif repeated:
             return self._give_up(Reason.PERMANENT, now)
-        elif reason := plan.after(failure, exposure, attempt.produced, client.sealed, now, may_retry):
+        elif plan.mend(failure, exposure, client.sealed, self._setting.drop_thinking):
+            if self._hedge:  # it carries the same thinking
+                self._drop_hedge(self._hedge, now)
+        elif reason := plan.after(failure, exposure, billed, client.sealed, now, may_retry):
             return self._give_up(
                 Reason.COMMITTED if reason is Reason.PERMANENT and attempt.prefill else reason, now
             )

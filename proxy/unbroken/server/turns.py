@@ -6,6 +6,7 @@ from functools import partial
 from unbroken.config import Limits
 from unbroken.dialects import EDITION, StreamSpec
 from unbroken.dialects.answers import Answers
+from unbroken.dialects.markers import NOBODY
 from unbroken.journal.capture import Tape
 from unbroken.recovery.memory import Pool
 from unbroken.recovery.plan import Candidate
@@ -40,8 +41,20 @@ def setting_for(call: Call, health: RouteHealth, limits: Limits, held: Pool, tap
         ],
         streaming=call.facts.streaming,
         side_effects=call.facts.side_effects,
+        hosted_tools=call.facts.hosted_tools,
+        drop_thinking=partial(_drop_thinking, call),
         api=Answers(call.dialect, spec, explain, tape.stream if tape else StreamSpec.build),
         health=health,
         held=held,
         random=random.random,
     )
+
+
+def _drop_thinking(call: Call) -> bool:
+    if call.dialect is None or call.document is None:
+        return False
+    document = call.document.copy()
+    call.dialect.scrub(document, NOBODY)
+    if document.edited:
+        call.document = document
+    return document.edited

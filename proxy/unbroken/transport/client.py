@@ -21,6 +21,7 @@ from yarl import URL
 
 from unbroken.config.model import is_loopback
 from unbroken.recovery.failures import OUT_OF_FILES, Cause, Failure, Verdict
+from unbroken.recovery.verdicts import refused_by_proxy
 from unbroken.transport.answer import Answer
 from unbroken.transport.credentials import Credentials
 from unbroken.upstreams.headers import Headers, end_to_end
@@ -142,6 +143,8 @@ def _failure(error: Exception, dial: Dial) -> Failure:
         return Failure(Cause.TLS)
     if isinstance(error, OSError) and error.errno in (errno.EMFILE, errno.ENFILE):
         return Failure(Cause.CONNECT, code=OUT_OF_FILES)
+    if isinstance(error, aiohttp.ClientHttpProxyError):
+        return refused_by_proxy(error.status)
     if dial.transport is None:
         return Failure(Cause.CONNECT, code=type(error).__name__)
     if isinstance(error, aiohttp.ClientResponseError | HttpProcessingError):

@@ -6,6 +6,7 @@ from unbroken.dialects.base import VERTEX, Dialect, Facts, text_of
 from unbroken.dialects.continuing import append_turns, spend_tokens
 from unbroken.dialects.jsontext import Document, Json, dig, objects
 from unbroken.dialects.markers import scrub_turns, signature_for
+from unbroken.dialects.tools import Reach, reach_of
 from unbroken.dialects.wires.base import Wire
 from unbroken.dialects.wires.sse import NamedSse
 from unbroken.recovery.failures import Problem, Verdict
@@ -20,24 +21,34 @@ class Anthropic(Dialect):
     wire: Wire = NamedSse()
     paths: tuple[str, ...] = ("(?:^|/v1)/messages(?:/count_tokens)?", "/publishers/anthropic" + VERTEX)
     creating_paths: tuple[str, ...] = ("/messages/batches",)
-    error_names: ErrorNames = ((Verdict.QUOTA, ".*_spend_limit_reached"), (429, "ramp_limit_exceeded"))
+    error_names: ErrorNames = (
+        (Verdict.AUTH, "organization_on_hold claude_code_key_creator_not_member"),
+        (Verdict.QUOTA, ".*_spend_limit_reached"),
+        (409, "conflict_error"),
+        (429, "ramp_limit_exceeded"),
+        (503, "cmek_context_unavailable cmek_key_unreachable storage_not_ready"),
+        (400, "memory_precondition_failed_error memory_path_conflict_error"),
+    )
     takes_prefill = True
 
     def key_header(self, path: str) -> str:
         return "Authorization" if "awPredict" in path else "x-api-key"
 
     def inspect(self, request: Document, path: str) -> Facts:
-        container = request.get("container")
+        container, tools = request.get("container"), _tools(request)
+        reach = reach_of(tools)
         return Facts(
             streaming=request.get("stream") is True,
             model=text_of(request.get("model")),
             side_effects=bool(
-                request.get("mcp_servers")
+                reach is Reach.SIDE_EFFECTS
+                or request.get("mcp_servers")
                 or request.get("thread")
                 or text_of(container)
                 or dig(container, "id")
-                or _answers_a_program(request)
+                or _answers_a_program(request, tools)
             ),
+            hosted_tools=reach is Reach.HARMLESS,
             offers_tools=request.has("tools") and dig(request.get("tool_choice"), "type") != "none",
         )
 
@@ -73,9 +84,21 @@ class Anthropic(Dialect):
         return path
 
 
-def _answers_a_program(request: Document) -> bool:
+def _tools(request: Document) -> list[Document]:
+    """A conversation can define further tools as it goes, and a compaction block keeps those."""
+    tools = request.each("tools")
+    if request.mentions("messages", b'"tool_definition"'):
+        blocks = [block for message in request.each("messages") for block in message.each("content")]
+        changes = blocks + [change for block in blocks for change in block.each("tool_changes")]
+        tools += [
+            tool for change in changes for new in change.each("tool") for tool in new.each("definition")
+        ]
+    return tools
+
+
+def _answers_a_program(request: Document, tools: list[Document]) -> bool:
     """Whether the last message returns results to code that is waiting in the provider's sandbox."""
-    if not request.select("tools", b'"allowed_callers"'):
+    if not any(tool.has("allowed_callers") for tool in tools):
         return False
     blocks = [block for message in request.last("messages", 2) for block in objects(message.get("content"))]
     return any(dig(block, "caller", "type") not in (None, "direct") for block in blocks)

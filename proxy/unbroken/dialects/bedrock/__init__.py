@@ -12,6 +12,7 @@ from unbroken.dialects.bedrock.reader import ConverseReader, OpaqueReader
 from unbroken.dialects.continuing import append_turns, spend_tokens
 from unbroken.dialects.jsontext import Document, Json, dig, objects, without
 from unbroken.dialects.markers import scrub_turns, signature_for
+from unbroken.dialects.tools import Reach, reach_of
 from unbroken.dialects.wires.eventstream import ConverseWire, InvokeWire, exception_name
 from unbroken.recovery.failures import Problem, Verdict
 from unbroken.recovery.roles import Envelope, Prefill, Reader
@@ -23,7 +24,11 @@ _INVOKE_PATHS = ("/model/{model}/invoke(?:-with-response-stream)?",)
 class _Bedrock(Dialect):
     error_names: ErrorNames = (
         (Verdict.TRANSIENT, "modelstreamerrorexception"),  # even under its status, 424
-        (429, "throttlingexception"),
+        (Verdict.AUTH, "unrecognizedclientexception expiredtokenexception"),
+        (Verdict.QUOTA, "servicequotaexceededexception"),
+        (400, "conflictexception"),
+        (424, "modelerrorexception"),
+        (429, "throttlingexception modelnotreadyexception"),
         (500, "internalserverexception modelstreamerrorexception"),
         (503, "serviceunavailableexception"),
         (504, "modeltimeoutexception"),
@@ -51,9 +56,15 @@ class Converse(_Bedrock):
 
     def inspect(self, request: Document, path: str) -> Facts:
         stored_prompt = "prompt/" in path or "prompt%2F" in path
-        extra = request.get("additionalModelRequestFields")
-        acts = stored_prompt or bool(dig(extra, "mcp_servers") or dig(extra, "container"))
-        return Facts(path.endswith("-stream"), side_effects=acts, offers_tools=request.has("toolConfig"))
+        extras = request.each("additionalModelRequestFields")  # in the model's own API
+        reach = reach_of(tool for part in request.each("toolConfig") + extras for tool in part.each("tools"))
+        acts = stored_prompt or any(extra.has("mcp_servers") or extra.has("container") for extra in extras)
+        return Facts(
+            streaming=path.endswith("-stream"),
+            side_effects=acts or reach is Reach.SIDE_EFFECTS,
+            hosted_tools=reach is Reach.HARMLESS,
+            offers_tools=request.has("toolConfig"),
+        )
 
     def reader(self, facts: Facts, prefix: str = "") -> Reader:
         return ConverseReader(self.wire, prefix)
@@ -137,7 +148,15 @@ class Invoke(_Bedrock):
     paths = _INVOKE_PATHS
 
     def inspect(self, request: Document, path: str) -> Facts:
-        return Facts(streaming=path.endswith("-stream"))
+        """Each model has its own format. Most take their tools as Chat or Converse does."""
+        reach = reach_of(
+            tool for part in (request, *request.each("toolConfig")) for tool in part.each("tools")
+        )
+        return Facts(
+            streaming=path.endswith("-stream"),
+            side_effects=reach is Reach.SIDE_EFFECTS,
+            hosted_tools=reach is Reach.HARMLESS,
+        )
 
     def reader(self, facts: Facts, prefix: str = "") -> Reader:
         return OpaqueReader(self.wire, "")

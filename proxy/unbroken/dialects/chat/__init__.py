@@ -8,11 +8,15 @@ from unbroken.dialects.chat.history import scrub
 from unbroken.dialects.chat.reader import ChatReader, prefix_choices
 from unbroken.dialects.continuing import append_turns, spend_tokens
 from unbroken.dialects.jsontext import Document, Json, dig
+from unbroken.dialects.tools import Reach, reach_of
 from unbroken.dialects.wires.sse import Sse
+from unbroken.recovery.failures import Verdict
 from unbroken.recovery.roles import Continue, Envelope, Prefill, Reader
 
 # These constrain the answer from its first token, so a continuation would start the structure again.
 _STRUCTURED = ("grammar", "json_schema", "structured_outputs", "guided_json", "guided_regex", "guided_choice")
+# These turn on a search that `tools` does not list.
+_SEARCHES = ("web_search_options", "search_parameters", "enable_search", "data_sources")
 
 
 class PrefillStyle(Enum):
@@ -31,14 +35,23 @@ class Chat(Dialect):
     error_body = staticmethod(error_body)
     wire = Sse()
     paths = (AZURE + "/chat/completions", "/publishers/mistralai" + VERTEX)
-    error_names = ((500, "network_error abort"), (503, "insufficient_system_resource"))
+    error_names = (
+        (Verdict.UNCERTAIN, "tool_use_failed output_parse_failed"),  # Groq's 400 for the model's mistake
+        (500, "network_error abort"),
+        (503, "insufficient_system_resource"),
+    )
     takes_prefill = True
 
     def inspect(self, request: Document, path: str) -> Facts:
+        reach = reach_of(request.each("tools"))
+        searches = any(request.get(key) not in (None, False) for key in _SEARCHES)
         return Facts(
             streaming=request.get("stream") is True,
             model=text_of(request.get("model")),
-            side_effects=any(tool.get("type") == "mcp" for tool in request.select("tools", b'"mcp"')),
+            side_effects=reach is Reach.SIDE_EFFECTS
+            or request.has("mcp_servers")
+            or request.has("container"),
+            hosted_tools=reach is Reach.HARMLESS or searches,
             choices=count_of(request.get("n")),
             offers_tools=(request.has("tools") or request.has("functions"))
             and request.get("tool_choice") != "none",

@@ -10,6 +10,7 @@ from unbroken.dialects.gemini.envelope import GeminiEnvelope, error_body
 from unbroken.dialects.gemini.reader import GeminiReader
 from unbroken.dialects.jsontext import Document, Json, dig, objects, without
 from unbroken.dialects.markers import UNSIGNED_GEMINI_CALL, drop_fragments, signature_for
+from unbroken.dialects.tools import Reach, reach_of
 from unbroken.dialects.wires.array import JsonArray
 from unbroken.dialects.wires.base import Wire
 from unbroken.dialects.wires.sse import Sse
@@ -23,17 +24,26 @@ class Gemini(Dialect):
     error_body = staticmethod(error_body)
     paths = ("(?:/models/{model})?(?::|%3[aA])(?:streamGenerateContent|generateContent|countTokens)",)
     creating_paths = ("/cachedContents",)
-    error_names = ((Verdict.QUOTA, ".*perday.*"), (429, "resource_exhausted"), (504, "deadline_exceeded"))
+    error_names = (
+        (Verdict.AUTH, "api_key_invalid api_key_expired"),
+        (Verdict.QUOTA, ".*perday.*"),
+        (400, "failed_precondition out_of_range unimplemented"),
+        (409, "aborted"),
+        (429, "resource_exhausted"),
+        (499, "cancelled"),
+        (504, "deadline_exceeded"),
+    )
 
     def key_header(self, path: str) -> str:
         return "x-goog-api-key"
 
     def inspect(self, request: Document, path: str) -> Facts:
         config = request.get("generationConfig") or request.get("generation_config")
-        tools = request.select("tools", b'"mcpServers"', b'"mcp_servers"')
+        reach = reach_of(request.each("tools"))
         return Facts(
             streaming=path.endswith("streamGenerateContent"),
-            side_effects=any(tool.get("mcpServers") or tool.get("mcp_servers") for tool in tools),
+            side_effects=reach is Reach.SIDE_EFFECTS,
+            hosted_tools=reach is Reach.HARMLESS,
             choices=count_of(dig(config, "candidateCount") or dig(config, "candidate_count")),
             reference=text_of(request.get("cachedContent")) or None,
             offers_tools=request.has("tools"),

@@ -7,6 +7,7 @@ from unbroken.dialects.jsontext import Document, Json, dig, objects, without
 from unbroken.dialects.markers import ORPHAN, SEALED, TOMBSTONE, maker_of, signature_for
 from unbroken.dialects.responses.envelope import ResponseEnvelope
 from unbroken.dialects.responses.reader import ResponseReader, prefix_items
+from unbroken.dialects.tools import Reach, reach_of
 from unbroken.dialects.wires.sse import NamedSse
 from unbroken.recovery.failures import Verdict
 from unbroken.recovery.roles import Envelope, Prefill, Reader
@@ -19,24 +20,27 @@ class Responses(Dialect):
     paths = (AZURE + "/responses(?:/input_tokens|/compact)?",)
     creating_paths = ("/conversations(?:/[^/]+/items)?",)
     error_names = (
-        (Verdict.POLICY, "invalid_prompt cyber_policy image_content_policy_violation"),
-        (Verdict.QUOTA, "usage_limit_reached"),
+        (Verdict.POLICY, "invalid_prompt"),
+        (Verdict.QUOTA, "usage_limit_reached usage_not_included"),
+        (Verdict.FOREIGN_THINKING, "invalid_encrypted_content"),
+        (400, "data_residency_mismatch image_parse_error empty_image_file failed_to_download_image"),
         (504, "vector_store_timeout"),
     )
 
     def inspect(self, request: Document, path: str) -> Facts:
         stored = request.get("store") is not False
-        tools = request.select("tools", b'"mcp"', b'"container')
+        tools = _tools(request)
+        reach = reach_of(tools, used_sandbox=lambda: _used_sandbox(request))
         return Facts(
             streaming=request.get("stream") is True,
             model=text_of(request.get("model")),
             side_effects=any(map(request.get, ("conversation", "background", "prompt")))
-            or any(map(_acts_outside, tools))
-            or _answers_a_program(request),
+            or reach is Reach.SIDE_EFFECTS
+            or _answers_a_program(request, tools),
+            hosted_tools=reach is Reach.HARMLESS,
             stored=stored,
             reference=text_of(request.get("previous_response_id")) or _stored_item(request, stored),
-            offers_tools=request.get("tool_choice") != "none"
-            and (request.has("tools") or bool(request.select("input", b'"additional_tools"'))),
+            offers_tools=bool(tools) and request.get("tool_choice") != "none",
         )
 
     def reader(self, facts: Facts, prefix: str = "") -> Reader:
@@ -79,14 +83,23 @@ def _turn(role: str, text: str) -> Json:
     return {"type": "message", "role": role, "content": [part]}
 
 
-def _acts_outside(tool: Json) -> bool:
-    reused = text_of(tool.get("container")) or dig(tool, "environment", "container_id")
-    return tool.get("type") == "mcp" or bool(reused)
+def _tools(request: Document) -> list[Document]:
+    """Items of the input declare tools too: `additional_tools`, and what a tool search found."""
+    items = request.each("input") if request.mentions("input", b'"tools"') else []
+    return [tool for holder in (request, *items) for tool in holder.each("tools")]
 
 
-def _answers_a_program(request: Document) -> bool:
+def _used_sandbox(request: Document) -> bool:
+    """Whether an earlier call may have left a container, which an automatic one then takes over."""
+    calls = (b'"code_interpreter_call"', b'"shell_call"', b'"ci_', b'"sh_')
+    return request.has("previous_response_id") or request.mentions("input", *calls)
+
+
+def _answers_a_program(request: Document, tools: list[Document]) -> bool:
     """Whether the input ends with results for code that is waiting at the provider."""
-    if not request.select("tools", b'"allowed_callers"', b'"programmatic'):
+    if not any(
+        tool.has("allowed_callers") or tool.get("type") == "programmatic_tool_calling" for tool in tools
+    ):
         return False
     return any(dig(item, "caller", "type") == "program" for item in request.last("input", 32))
 

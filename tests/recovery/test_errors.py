@@ -1,0 +1,143 @@
+"""What a whole turn makes of a provider's errors, in every API and streamed or not."""
+
+import json
+
+import pytest
+
+from tests.support.rig import ANSWER, MAIN_APIS
+from tests.support.simulation import END, Pause, World, message, play, says
+from unbroken.faults.scripts import APIS
+
+NOT_STREAMED = {"streaming": False}
+
+
+def error(status, headers=(), /, **fields):
+    return message(json.dumps({"error": fields}).encode(), status, **dict(headers))
+
+
+def event(api, **fields):
+    name = b"event: error\n" if api in ("anthropic", "responses") else b""
+    return name + b"data: %b\n\n" % json.dumps({"type": "error", "error": fields}).encode()
+
+
+def in_stream(api, **fields):
+    return [*says(api, ANSWER, "thinking", None), event(api, **fields), END]
+
+
+def whole(api):
+    return message(json.dumps(APIS[api].unstreamed(ANSWER)).encode())
+
+
+@pytest.mark.parametrize("api", MAIN_APIS)
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"code": "stream_read_error"},
+        {"code": "never_seen_before"},
+        {"type": "invalid_request_error", "message": '{"message":"Too many requests, please wait."}'},
+        {"type": "invalid_request_error", "code": "tool_use_failed", "status_code": 400},
+    ],
+)
+def test_a_passing_fault_inside_a_200_is_rescued(api, fields):
+    assert play(in_stream(api, **fields), says(api, ANSWER), api=api).result.says(ANSWER)
+    played = play(error(200, **fields), whole(api), api=api, facts=NOT_STREAMED)
+    assert played.result.body == whole(api)[1]
+
+
+@pytest.mark.parametrize("api", MAIN_APIS)
+def test_an_unknown_error_that_stays_is_shown_as_it_came_after_the_regenerations(api):
+    played = play([200, event(api, code="never_seen_before"), END], api=api, retry={"wait": "5m"})
+    assert (played.requests, played.result.body) == ([0] * 3, event(api, code="never_seen_before"))
+    assert played.result.aborted
+
+
+def test_a_call_that_groq_keeps_rejecting_is_the_clients_to_handle():
+    rejection = error(400, code="tool_use_failed", failed_generation="{")
+    played = play(rejection, facts=NOT_STREAMED)
+    assert (played.requests, played.status, played.result.body) == ([0] * 3, 400, rejection[1])
+
+
+@pytest.mark.parametrize(
+    "refusal",
+    [
+        error(429, code="rate_limit_exceeded", message="Request too large for m on tokens per min (TPM)"),
+        error(429, type="usage_not_included"),
+        error(429, message="Rate limit reached on tokens per day (TPD). Please try again in 1h7m12.5s."),
+        error(429, message="Tokens per day limit exceeded."),
+    ],
+)
+def test_what_no_wait_mends_is_passed_on_at_once(refusal):
+    played = play(refusal, retry={"wait": "5m"})
+    assert (played.requests, played.seconds, played.status, played.result.body) == ([0], 0, 429, refusal[1])
+
+
+def test_a_request_that_is_too_large_for_one_limit_may_fit_the_next_upstream():
+    refusal = error(429, message="Request too large for m on tokens per min (TPM)")
+    assert play(refusal, says("chat", ANSWER), upstreams=2).requests == [0, 1]
+
+
+@pytest.mark.parametrize("code", ["bio_policy", "misalignment_policy_violation", "cyber_policy"])
+def test_a_refusal_at_a_fallback_goes_no_further_even_if_listed(code):
+    played = play(error(503), error(503), error(400, code=code), upstreams=3, retry_on=[400])
+    assert played.requests == [0, 0, 1]
+
+
+def test_a_credit_balance_that_is_too_low_is_a_quota():
+    spent = error(
+        400, type="invalid_request_error", message="Your credit balance is too low to access the API."
+    )
+    assert play(spent, says("chat", ANSWER), upstreams=2, fallback_on=["quota"]).requests == [0, 1]
+
+
+@pytest.mark.parametrize(
+    "limited",
+    [
+        error(429, message="Please try again in 3 seconds."),
+        error(429, {"x-ratelimit-reset-tokens": "3s"}),
+        [200, event("chat", code="rate_limit_exceeded", message="Try again in 3s"), END],
+    ],
+)
+def test_a_hint_is_waited_for(limited):
+    assert 3 <= play(limited, says("chat", ANSWER)).record.attempts[1].start < 3.5
+
+
+@pytest.mark.parametrize(
+    ("failure", "listed"),
+    [
+        (error(404), 404),
+        (error(400, type="invalid_request_error", code="Model_Busy"), "MODEL_BUSY"),
+        (error(400, code=1234), 1234),
+        (in_stream("chat", code="invalid_state"), "invalid_state"),
+    ],
+)
+def test_retry_on_makes_an_error_transient(failure, listed):
+    assert play(failure, says("chat", ANSWER), retry_on=["other"]).requests == [0]
+    assert play(failure, says("chat", ANSWER), retry_on=[listed]).result.says(ANSWER)
+    assert play(failure, retry_on=[listed], facts={"side_effects": True}).requests == [0]
+
+
+@pytest.mark.parametrize(
+    ("answer", "requests"),
+    [
+        (message(b"upstream connect error. reset reason: connection termination", 503), 1),
+        (error(503, type="service_unavailable_error", message="The connection to the backend was lost."), 1),
+        (error(503, code="server_is_overloaded"), 2),
+        (error(503, status="UNAVAILABLE", message="The model is overloaded."), 2),
+    ],
+)
+def test_only_the_providers_own_503_proves_that_nothing_started(answer, requests):
+    assert len(play(answer, says("chat", ANSWER), facts={"side_effects": True}).requests) == requests
+
+
+def test_a_407_is_final_and_names_the_proxy():
+    played = play(message(b"<html>", 407), api="anthropic", retry={"wait": "5m"})
+    problem = played.result.json["error"]
+    assert (played.requests, played.status, problem["type"]) == ([0], 502, "api_error")
+    assert "HTTP_PROXY" in problem["message"]
+
+
+@pytest.mark.parametrize(("hosted_tools", "requests"), [(False, 2), (True, 1)])
+def test_a_request_that_offers_a_hosted_tool_is_not_hedged(hosted_tools, requests):
+    slow = [200, Pause(60), *says("chat", ANSWER)[1:]]
+    played = World(timeouts={"hedge": "20s"}).play(slow, hosted_tools=hosted_tools)
+    assert (len(played.requests), played.result.says(ANSWER)) == (requests, True)
