@@ -69,6 +69,9 @@ async def test_the_whole_answer_arrives(chain, acts, requests):
     assert (result.body, result.aborted) == (stream_of("chat", BACKUP if requests[1] else PRIMARY), False)
     assert rig.requests == requests
     rig.provider.script = lambda _: Act(PRIMARY)
+    if acts[0].status == 429:  # its credential rests for 10 s
+        assert (await rig.ask()).body == stream_of("chat", BACKUP)
+        rig.proxy.services.health.clock = lambda: asyncio.get_running_loop().time() + 10
     assert (await rig.ask()).body == stream_of("chat", PRIMARY)
 
 
@@ -100,7 +103,7 @@ async def test_a_content_filter_is_final_and_keeps_its_reason(chain):
 
 
 async def test_a_flapping_primary_is_left_alone_and_then_returned_to(chain, monkeypatch):
-    monkeypatch.setattr(breaker, "LONGEST_COOLDOWN", 3)
+    monkeypatch.setattr(breaker, "LONGEST_COOLDOWN", breaker.LONGEST_COOLDOWN / 10)
     rig = await chain(Act(), breaker={"cooldown": "200ms"})
     answered_by, down = [], True
     rig.provider.script = lambda _: Act(status=503) if down else Act(PRIMARY)

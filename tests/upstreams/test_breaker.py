@@ -64,14 +64,14 @@ def test_old_results_leave_the_window(breaker, clock):
     assert breaker.state == "closed"
 
 
-def test_the_cooldown_doubles_to_thirty_seconds_and_a_passed_probe_resets_it(breaker, clock):
+def test_the_cooldown_doubles_to_ten_seconds_and_a_passed_probe_resets_it(breaker, clock):
     settle(breaker, Result.BAD, "abcde")
     cooldowns = []
     for _ in range(6):
         cooldowns.append(breaker.open_until - clock.now)
         clock.now = breaker.open_until
         settle(breaker, Result.BAD, "p")
-    assert cooldowns == [2, 4, 8, 16, 30, 30]
+    assert cooldowns == [2, 4, 8, 10, 10, 10]
 
     clock.now = breaker.open_until
     probe = breaker.admit("p")
@@ -112,6 +112,17 @@ def test_one_percent_of_cuts_never_opens_it_even_when_they_all_come_before_any_s
         for cut, permit in sorted(((rng.random() < 0.01, p) for p in permits), key=lambda pair: -pair[0]):
             breaker.settle(permit, Result.BAD if cut else Result.GOOD)
     assert not opened
+
+
+@pytest.mark.parametrize(("before", "after", "wait"), [(30, 60, 30), (3600, 2, 2)])
+def test_a_reload_leaves_it_open_for_no_longer_than_either_cooldown(clock, before, after, wait):
+    health, target = Health(clock), Target("route", "upstream", "model")
+    settle(health.breaker(target, BreakerPolicy(cooldown=before)), Result.BAD, "abcde")
+    breaker = health.breaker(target, BreakerPolicy(cooldown=after))
+    assert (breaker.state, breaker.open_until - clock.now) == ("open", wait)
+    clock.now = breaker.open_until
+    settle(breaker, Result.BAD, "p")
+    assert breaker.open_until - clock.now == min(2 * after, max(after, 10))
 
 
 def test_the_table_of_breakers_is_bounded(clock):

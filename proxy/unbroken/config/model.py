@@ -83,6 +83,11 @@ class Upstream(msgspec.Struct, frozen=True):
     """Whether its tokens come from Google's Application Default Credentials."""
 
     @property
+    def serves(self) -> str:
+        models = "".join(f" {pattern}={name}" for pattern, name in self.models)
+        return f"{self.url} {self.model or ''}{models}"
+
+    @property
     def base_path(self) -> str:
         return self.url.raw_path.rstrip("/")
 
@@ -108,8 +113,15 @@ class Route(msgspec.Struct, frozen=True):
         if index == 0:
             return ""
         upstream = self.upstreams[index]
-        models = "".join(f" {pattern}={name}" for pattern, name in upstream.models)
-        return VIA + sha256(f"{upstream.url} {upstream.model or ''}{models}".encode()).hexdigest()[:8]
+        # Each key may be another account's, with its own signatures and stored responses.
+        repeated = any(earlier.serves == upstream.serves for earlier in self.upstreams[1:index])
+        identity = f"{upstream.serves} {upstream.name}" if repeated else upstream.serves
+        return VIA + sha256(identity.encode()).hexdigest()[:8]
+
+    def pooled(self, index: int) -> bool:
+        """Whether it is the first upstream or the same under another key, where both keys are ours."""
+        first, upstream = self.upstreams[0], self.upstreams[index]
+        return bool(first.api_key and upstream.api_key and first.serves == upstream.serves)
 
     def index_of(self, mark: str) -> int:
         """The upstream with that mark, or the first if the route no longer has it."""

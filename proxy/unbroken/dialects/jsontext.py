@@ -92,7 +92,7 @@ class Document:
 
     def each(self, key: str) -> "list[Document]":
         """The objects in the list `key`, or the one that stands in its place, with no field decoded yet."""
-        raw = self._fields.get(key, b"[]")
+        raw = self._fields.get(key, msgspec.Raw(b"[]"))
         try:
             return list(map(Document, _OBJECTS.decode(raw)))
         except REJECTED:

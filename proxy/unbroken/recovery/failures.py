@@ -77,6 +77,16 @@ class Failure(msgspec.Struct, frozen=True):
     """All of the provider's names and numbers for the error, in lower case."""
     turned_away: bool = False
     """Whether its status shows that the provider itself declined to start."""
+    after_silence: bool = False
+    """Whether the upstream had been silent for long before it."""
+
+    @property
+    def stalled(self) -> bool:
+        return self.cause in STALLS or self.after_silence
+
+    @property
+    def about_the_credential(self) -> bool:
+        return self.verdict in (Verdict.RATE_LIMITED, Verdict.QUOTA, Verdict.AUTH)
 
     @property
     def transient(self) -> bool:

@@ -8,11 +8,10 @@ from email.utils import mktime_tz, parsedate_tz
 
 _UNITS = {"ms": 0.001, "mil": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400}
 _AMOUNT = re.compile(
-    r"(\d{1,9}(?:\.\d+)?) ?(ms|milliseconds?|s(?:ec(?:ond)?s?)?|m(?:in(?:ute)?s?)?|h(?:(?:ou)?rs?)?|d(?:ays?)?)"
-    r"(?![a-z])"
+    r"(\d{1,9}(?:\.\d+)?) ?(ms|milliseconds?|s|secs?|seconds?|m|mins?|minutes?|h|hours?|d|days?)(?![a-z])"
 )
 _ADVICE = re.compile(
-    rf"(?:again|retry|resets?|wait)(?: in| after| for)? (?:about |~)?((?:{_AMOUNT.pattern}(?:,? (?:and )?)?)+)"
+    rf"(?:again|retry|resets?|wait)(?: in| after| for)? ~?((?:{_AMOUNT.pattern}(?:,? (?:and )?)?)+)"
 )
 _RESET_HEADER = re.compile(
     r"(x-)?ratelimit-reset(-.+)?|anthropic-ratelimit-(requests|(input-|output-)?tokens|unified)-reset"

@@ -16,6 +16,7 @@ CLOCK_STEP = 0.002
 PATIENT_WAIT = 60.0
 """A `retry.wait` above this asks to ride out an outage, even as the only request that sees it."""
 _MOST_JITTER = 10.0
+_WORTH_WAITING = 2.0  # for a rate limit, rather than change the model and lose the prompt's cache
 
 
 class Candidate(msgspec.Struct):
@@ -27,6 +28,10 @@ class Candidate(msgspec.Struct):
     timeouts: Timeouts = Timeouts()
     continues: Continue = Continue.NO
     usable: bool = True
+    pooled: bool = False
+    """It is the first upstream, or the same under another key, and each has a key of its own."""
+    resting: bool = False
+    """Another request has found its credential limited, spent or revoked."""
     failures: int = 0
     stalls: int = 0
     ready_at: float = 0.0
@@ -66,17 +71,21 @@ class Plan:
         self.wait_left = USUAL_WAIT if policy.retry.wait is None else policy.retry.wait
         self._may_wait_long = self.wait_left > PATIENT_WAIT
 
-    @property
-    def on_fallback(self) -> bool:
-        return self.current != self.first
+    def speaks_for_first(self, failure: Failure) -> bool:
+        """Whether the first upstream would say the same. Another key may only lack access to something."""
+        same_but_for_the_key = self.candidates[self.current].pooled and failure.status not in (403, 404)
+        return same_but_for_the_key or self.current == self.first
 
     def _usable(self, exposure: Exposure) -> list[int]:
-        """The upstreams that may take the next attempt, starting with the current one."""
+        """The upstreams that may take the next attempt, from the current one on, and resting ones last."""
         order = [*range(self.current, len(self.candidates)), *range(self.current)]
         continuing = RULE[exposure] is Remedy.CONTINUE
-        return [
+        order = [
             i for i in order if self.candidates[i].usable and (self.candidates[i].continues or not continuing)
         ]
+        if not all(self.candidates[i].resting or self.candidates[i].failures for i in order):
+            order.sort(key=lambda i: self.candidates[i].resting)
+        return order
 
     def choose(self, exposure: Exposure, now: float, open_until: Callable[[int], float]) -> tuple[int, float]:
         """The upstream for the next attempt, and the wait for it. An open breaker is passed over."""
@@ -92,7 +101,7 @@ class Plan:
         return wait <= max(self.wait_left, 0.0) + CLOCK_STEP
 
     def start(self, upstream: int, breaker_probe: bool) -> None:
-        self.current = upstream
+        self.current, self.candidates[upstream].resting = upstream, False
         self.probing = breaker_probe or self._probe_next
         self._probe_next = False
         self._attempts += not self.probing
@@ -130,7 +139,8 @@ class Plan:
     ) -> int | None:
         """The upstream for the request's one hedge: the next that is ready, or else the same."""
         self._hedges_left -= 1
-        order = [*self._usable(Exposure.NOTHING)[1:], self.current]
+        others = [i for i in self._usable(Exposure.NOTHING) if not self.candidates[i].resting]
+        order = sorted(others, key=self.current.__eq__)
         ready = [i for i in order if max(open_until(i), self.candidates[i].ready_at) <= now]
         if not (ready and allowed(self.current)):
             return None
@@ -162,6 +172,8 @@ class Plan:
             self._attempts -= not self.probing
             return None
         self._attempts += self.probing and not failure.providers_fault  # it told the breaker nothing
+        if self._another_key_is_left(failure) and not self.candidates[self.current].failures:
+            self._attempts -= 1  # or a pool could be no larger than `retry.attempts`
         if not failure.transient and not self._may_pass_over(failure):
             if not (failure.renews and self.fits(failure.retry_after or 0.0)):
                 return Reason.PERMANENT
@@ -208,7 +220,15 @@ class Plan:
         too_large_for_this_key = failure.verdict is Verdict.CONTEXT_LENGTH and failure.status == 429
         if failure.cause in (Cause.TLS, Cause.PROXY) or too_large_for_this_key:
             return True
-        return self.on_fallback or failure.verdict in self._policy.fallback_on
+        if self._another_key_is_left(failure):
+            return True
+        return failure.verdict in self._policy.fallback_on or not self.speaks_for_first(failure)
+
+    def _another_key_is_left(self, failure: Failure) -> bool:
+        current = self.candidates[self.current]
+        others = (other for other in self.candidates if other is not current)
+        left = any(other.pooled and other.usable and not other.failures for other in others)
+        return left and current.pooled and failure.about_the_credential
 
     def note(self, failure: Failure, now: float) -> None:
         candidate = self.candidates[self.current]
@@ -223,12 +243,13 @@ class Plan:
             candidate.ready_at = now + failure.retry_after + max(jitter, 0.0)
 
     def _preference(self, failure: Failure, exposure: Exposure) -> list[int]:
-        """One more try on the same upstream, unless it stalled or that try is needed to reach the rest."""
+        """One more try on the same upstream, unless it stalled, is limited, or the rest need that try."""
         order = self._usable(exposure)
         untried = sum(not self.candidates[i].failures for i in order)
+        limited = failure.verdict is Verdict.RATE_LIMITED and (failure.retry_after or 0) > _WORTH_WAITING
         stay = (
             self.candidates[self.current].failures == 1
-            and failure.cause not in STALLS
+            and not (failure.stalled or limited or self._another_key_is_left(failure))
             and not self.probing
             and self._retry.attempts - self._attempts > untried
         )
@@ -242,7 +263,7 @@ class Plan:
             return True
         breaker = self._policy.breaker
         outage = failure.providers_fault or failure.verdict is Verdict.RATE_LIMITED
-        if breaker is None or produced or not outage or failure.cause in STALLS:
+        if breaker is None or produced or not outage or failure.stalled:
             return False
         return self._may_wait_long and self._retry.attempts >= breaker.failures
 

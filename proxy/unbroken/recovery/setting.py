@@ -58,6 +58,9 @@ class Health(Protocol):
     def just_woke(self) -> bool:
         """Whether the machine has just slept, so that a lost connection says nothing about anyone."""
 
+    def note_refusal(self, attempt: int, failure: Failure) -> None:
+        """Before it is settled: other requests pass over a credential that is limited, spent or revoked."""
+
     def may_retry(self, upstream: int, failure: Failure) -> bool: ...
 
     def hedge_after(self, upstream: int, phase: Phase) -> float | None: ...

@@ -193,14 +193,18 @@ class Turn:
 
     def _failed(self, attempt: Attempt, failure: Failure, now: float) -> None:
         plan, client, exposure = self._plan, self._client, self._client.exposure
+        silence = (
+            attempt.answered - attempt.started if attempt.is_error else now - attempt.watchdog.last_output
+        )
         billed = attempt.produced or failure.verdict is Verdict.UNCERTAIN
-        failure = reconsider(failure, self._setting.policy.retry_on)
+        failure = reconsider(failure, self._setting.policy.retry_on, silence)
+        self._health.note_refusal(attempt.number, failure)
         attempt.record.note(failure, attempt.phase)
         slept_through = failure.cause in LOST_CONNECTIONS and self._health.just_woke()
         self._stop(attempt, False if failure.providers_fault and not slept_through else None, now)
         if slept_through:
             plan.forgive(exposure, attempt.produced)
-        self._blame.note(attempt, failure, plan.on_fallback)
+        self._blame.note(attempt, failure, on_fallback=not plan.speaks_for_first(failure))
         self._fresh |= failure.cause is Cause.STALE_CONNECTION
         self._survived |= failure.cause is not Cause.STALE_CONNECTION
         hedge = self._hedge if failure.transient and plan.may_start_over(exposure) else None

@@ -70,6 +70,7 @@ STATUSES = {
 LONG_LIMIT = re.compile(r"per[ -](day|week|month)\b|\b(daily|weekly|monthly) |usage limit reached")
 OVERLOAD = re.compile(r"overloaded|slow_down|high demand|loading model")
 """Tells a provider's own 503 from that of a hop, which may have lost a request that was already running."""
+LONG_SILENCE = 20.0
 
 _BY_PRECEDENCE = (
     *(Verdict.POLICY, Verdict.FOREIGN_THINKING, Verdict.QUOTA, Verdict.AUTH, Verdict.CONTEXT_LENGTH),
@@ -128,8 +129,9 @@ def refused_by_proxy(status: int) -> Failure:
     return Failure(Cause.PROXY, Verdict.PERMANENT, status, code)
 
 
-def reconsider(failure: Failure, retry_on: frozenset[str]) -> Failure:
-    """What a turn makes of it. Its reader took it for final, and so has kept it for the client as it came."""
+def reconsider(failure: Failure, retry_on: frozenset[str], silence: float) -> Failure:
+    """What a turn makes of it. Its reader keeps what seems final, so a client can get that as it came."""
+    failure = replace(failure, after_silence=silence >= LONG_SILENCE)
     if failure.transient or failure.verdict is Verdict.POLICY:
         return failure
     listed = not retry_on.isdisjoint((str(failure.status), *failure.names))

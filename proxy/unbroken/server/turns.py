@@ -36,7 +36,15 @@ def setting_for(call: Call, health: RouteHealth, limits: Limits, held: Pool, tap
         policy=policy,
         limits=limits,
         candidates=[
-            Candidate(u.name, call.mark(i), u.timeouts, call.continues_at(i), usable=i in usable)
+            Candidate(
+                u.name,
+                call.mark(i),
+                u.timeouts,
+                call.continues_at(i),
+                usable=i in usable,
+                pooled=route.pooled(i),
+                resting=health.resting(i),
+            )
             for i, u in enumerate(route.upstreams)
         ],
         streaming=call.facts.streaming,

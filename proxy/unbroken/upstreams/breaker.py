@@ -18,7 +18,7 @@ from unbroken.upstreams.imports import blocking_imports
 with blocking_imports("redis", "tornado"):  # 10 MB, for parts of pybreaker that we do not use
     import pybreaker
 
-LONGEST_COOLDOWN = 30.0
+LONGEST_COOLDOWN = 10.0
 PROBE_PATIENCE = 5.0
 WINDOW = 60.0
 WINDOW_RESULTS = 4  # times `failures`: fewer results than that make no rate
@@ -60,7 +60,7 @@ class Breaker(pybreaker.CircuitBreakerListener):
             policy.failures, listeners=[self], throw_new_error_on_trip=False
         )
         self._epoch = 0
-        self._cooldown = policy.cooldown
+        self._openings = 0
         self._failing: set[str] = set()
         self._cuts = self._flowing = 0
         self._window: deque[tuple[float, bool]] = deque(maxlen=5 * WINDOW_RESULTS * policy.failures)
@@ -73,6 +73,19 @@ class Breaker(pybreaker.CircuitBreakerListener):
     def state(self) -> str:
         """`closed`, `open` or `half-open`."""
         return self._circuit.current_state
+
+    def retune(self, policy: BreakerPolicy) -> None:
+        """The configuration was reloaded. What it knows of the upstream still holds."""
+        self.policy, self._circuit.fail_max = policy, policy.failures
+        self._window = deque(self._window, maxlen=5 * WINDOW_RESULTS * policy.failures)
+        if self.state == pybreaker.STATE_OPEN:
+            self.open_until = min(self.open_until, self._clock() + self._cooldown)
+            self._wake()
+
+    @property
+    def _cooldown(self) -> float:
+        doubled = self.policy.cooldown * 2.0 ** min(self._openings - 1, 32)
+        return min(doubled, max(LONGEST_COOLDOWN, self.policy.cooldown))
 
     def admit(self, request: str) -> Permit:
         """Call once `open_until` has passed."""
@@ -119,12 +132,12 @@ class Breaker(pybreaker.CircuitBreakerListener):
         self._failing.clear()
         self._cuts = 0
         if new_state.name == pybreaker.STATE_OPEN:
+            self._openings += 1
             self.open_until = self._clock() + self._cooldown
             if self._on_open:
                 self._on_open(self._cooldown)
-            self._cooldown = min(self._cooldown * 2, max(LONGEST_COOLDOWN, self.policy.cooldown))
         elif new_state.name == pybreaker.STATE_CLOSED:
-            self.open_until, self._cooldown = 0.0, self.policy.cooldown
+            self.open_until, self._openings = 0.0, 0
         else:
             return  # the probe's own caller did that, and nobody else may go yet
         self._wake()

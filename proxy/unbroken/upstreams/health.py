@@ -1,4 +1,4 @@
-"""What all requests share about each upstream: breakers, retry allowances and habits, in bounded tables."""
+"""What all requests share about each upstream: breakers, allowances, habits and rests, in bounded tables."""
 
 import math
 from collections import OrderedDict
@@ -13,7 +13,7 @@ from unbroken.recovery.habits import Habits
 from unbroken.recovery.policy import BreakerPolicy
 from unbroken.telemetry.record import Observer, Record
 from unbroken.upstreams.breaker import Breaker, Permit, Result
-from unbroken.upstreams.headers import caller_of
+from unbroken.upstreams.credentials import credential_at, rest_after
 from unbroken.upstreams.outbound import Call
 
 MOST_ENTRIES = 1024  # models and credentials are the clients' to choose
@@ -35,16 +35,26 @@ class Health(Observer):
         self._breakers: OrderedDict[Target, Breaker] = OrderedDict()
         self._allowances: OrderedDict[tuple[str, str, str], Allowance] = OrderedDict()
         self._habits: OrderedDict[tuple[str, str], Habits] = OrderedDict()
+        self._rests: OrderedDict[tuple[Target, str], float] = OrderedDict()
         self.woke_at = -math.inf
         self.on_open: list[Callable[[Target, float], None]] = []
         """Told of each breaker that opens, and for how many seconds."""
 
     def breaker(self, target: Target, policy: BreakerPolicy) -> Breaker:
-        if (known := self._breakers.get(target)) and known.policy != policy:
-            del self._breakers[target]  # the configuration was reloaded
-        return _recent(
+        breaker = _recent(
             self._breakers, target, lambda: Breaker(policy, self.clock, partial(self._opened, target))
         )
+        if breaker.policy != policy:
+            breaker.retune(policy)
+        return breaker
+
+    def rest(self, target: Target, credential: str, seconds: float) -> None:
+        self._rests.pop((target, credential), None)
+        if seconds:
+            _recent(self._rests, (target, credential), lambda: self.clock() + seconds)
+
+    def resting(self, target: Target, credential: str) -> bool:
+        return self._rests.get((target, credential), -math.inf) > self.clock()
 
     def allowance(self, target: Target, caller: str = "") -> Allowance:
         """An upstream's allowance, or with `caller` the one for that credential's rate limits."""
@@ -81,10 +91,23 @@ class RouteHealth:
         self._call = call
         self._request = request
         self._permits: dict[int, tuple[int, Breaker | None, Permit]] = {}
+        self._breakers: dict[int, Breaker] = {}
+        self._tried_resting: set[int] = set()
 
     def breaker(self, upstream: int) -> Breaker | None:
-        policy = self._call.policy.breaker
-        return self._health.breaker(self._target(upstream), policy) if policy else None
+        """It is looked up once, so that a request from before a reload does not bring its settings back."""
+        if upstream not in self._breakers and (policy := self._call.policy.breaker):
+            self._breakers[upstream] = self._health.breaker(self._target(upstream), policy)
+        return self._breakers.get(upstream)
+
+    def resting(self, upstream: int) -> bool:
+        chained = len(self._call.route.upstreams) > 1
+        return chained and self._health.resting(self._target(upstream), credential_at(self._call, upstream))
+
+    def note_refusal(self, attempt: int, failure: Failure) -> None:
+        upstream = self._permits[attempt][0]
+        if seconds := rest_after(failure, self._call.route, upstream):
+            self._health.rest(self._target(upstream), credential_at(self._call, upstream), seconds)
 
     def open_until(self, upstream: int) -> float:
         return breaker.open_until if (breaker := self.breaker(upstream)) else 0.0
@@ -96,6 +119,8 @@ class RouteHealth:
         breaker = self.breaker(upstream)
         permit = breaker.admit(self._request) if breaker else Permit(self._request, 0)
         self._permits[attempt] = upstream, breaker, permit
+        if self.resting(upstream):
+            self._tried_resting.add(attempt)
         return permit.probe
 
     def accept(self, attempt: int) -> None:
@@ -106,7 +131,11 @@ class RouteHealth:
     def settle(self, attempt: int, healthy: bool | None) -> None:
         upstream, breaker, permit = self._permits.pop(attempt)
         if healthy:
-            self._health.allowance(self._target(upstream)).earn()
+            target, credential = self._target(upstream), credential_at(self._call, upstream)
+            self._health.allowance(target).earn()
+            self._health.allowance(target, credential).earn()
+            if attempt in self._tried_resting:  # a stream from before the refusal proves nothing
+                self._health.rest(target, credential, 0)
         if breaker:
             breaker.settle(permit, {True: Result.GOOD, False: Result.BAD, None: Result.NEUTRAL}[healthy])
 
@@ -115,7 +144,7 @@ class RouteHealth:
 
     def may_retry(self, upstream: int, failure: Failure) -> bool:
         limited = failure.verdict is Verdict.RATE_LIMITED
-        caller = caller_of(self._call.headers, self._call.query) if limited else ""
+        caller = credential_at(self._call, upstream) if limited else ""
         return self._health.allowance(self._target(upstream), caller).draw(self._health.clock())
 
     def hedge_after(self, upstream: int, phase: Phase) -> float | None:
