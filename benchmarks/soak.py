@@ -64,8 +64,8 @@ async def play(session, url, case):
         ):
             if case.manner == "slow":
                 await asyncio.sleep(0.1)
-            return case.judge(await collect(case.api, response))
-    return "left" if case.manner == "leaves" else "HUNG"
+            return case.judge(await collect(case.api, response)), response.headers["Unbroken-Request-Id"]
+    return "left" if case.manner == "leaves" else "HUNG", None
 
 
 async def at_rest(proxy, url):
@@ -86,18 +86,33 @@ async def reload_often(proxy, verdicts):
         verdicts["reloads"] += 1
 
 
+def faults_among(suspects, log):
+    """The prediction holds only for scripted cuts. A wrong or doubled answer has no excuse."""
+    yield from (line for line in log if '"level":"error"' in line)
+    records = {
+        r["id"]: r for r in (json.loads(line) for line in log if '"attempts"' in line) if r["id"] in suspects
+    }
+    for request, (case, verdict) in suspects.items():
+        what, record = (
+            f"case {case.number} ({case.api}, hold {case.rung or case.hold}): {verdict}",
+            records.get(request),
+        )
+        if verdict in ("FROM ANOTHER ATTEMPT", "UNRECOVERED") and record and case.met_unscripted_cut(record):
+            click.echo(f"{what.lower()}, after a cut that was not in its script")
+        else:
+            yield f"{what} {record and [record.get('reason'), *(a.get('cause') for a in record['attempts'])]}"
+
+
 async def soak(streams):
-    verdicts, faults, memory = Counter(), [], []
+    verdicts, suspects, memory = Counter(), {}, []
 
     async def work(numbers):
         for number in numbers:
             case = Case.numbered(number)
-            verdict = await play(narrow if case.manner == "slow" else session, url, case)
+            verdict, request = await play(narrow if case.manner == "slow" else session, url, case)
             verdicts["recovered" if verdict == "whole" and len(case.acts) > 1 else verdict] += 1
             if verdict.isupper():
-                faults.append(f"case {number} ({case.api}, hold {case.rung or case.hold}): {verdict}")
-            if verdict not in ("whole", "loud", "left"):
-                click.echo(f"case {number}: {verdict}", err=True)
+                suspects[request or number] = case, verdict
 
     async with serving(provider().handle) as upstream:
         with Soaked().started(upstream) as proxy:
@@ -116,7 +131,7 @@ async def soak(streams):
             after = await at_rest(proxy, url)
             if after["files"] > before["files"]:
                 click.echo(f"open at the end: {sorted(proxy.open_files())}", err=True)
-            faults += [line for line in proxy.log.read_text().splitlines() if '"level":"error"' in line]
+            faults = list(faults_among(suspects, proxy.log.read_text().splitlines()))
 
     click.echo(f"before {before}\nafter  {after}")
     faults += [f"{name} grew" for name in before if name != "megabytes" and after[name] > before[name]]
