@@ -14,6 +14,7 @@ test: .venv-dev/ready
 # Quick tests that use every dependency, on the lowest versions that pyproject.toml allows.
 QUICK = tests/config tests/journal/test_stores.py tests/telemetry/test_metrics.py tests/transport/test_codings.py \
 	tests/upstreams/test_aws.py tests/upstreams/test_breaker.py \
+	tests/upstreams/test_platforms.py::test_one_google_token_serves_many_requests \
 	tests/telemetry/test_traces.py::test_each_attempt_is_a_span_in_the_callers_trace
 test-lowest: .venv-dev/ready .cache/lowest/ready
 	PYTHONPATH=$(CURDIR)/.cache/lowest .venv-dev/bin/pytest -n 2 -p no:platformdirs $(QUICK)
