@@ -1,6 +1,7 @@
 """What a dialect provides, and the part of reading that all of them share."""
 
 import json
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import suppress
@@ -24,6 +25,7 @@ Body = TypeVar("Body")
 SomeText = Annotated[str, msgspec.Meta(min_length=1)]
 AZURE = "(?:/deployments/{model}(?:/[^/]+)?)?"
 VERTEX = "/models/{model}:(?:streamR|r)awPredict"
+_CONTINUES = re.compile(rb'"(?:continuationToken|resumption)"')
 _STATISTICS = ("usage", "usageMetadata", "prompt_eval_count", "eval_count")
 
 
@@ -197,7 +199,7 @@ class JsonReader(Reader, Generic[Body]):
             raise BrokenStreamError  # JSON with no framing, which a client would not see
         elif labels == UNKNOWN and not self.first_edition and unknown.is_bookkeeping(loads(data)):
             labels = KEEPALIVE
-        elif self.prefix and labels & (METADATA | TOOL | TERMINAL):
+        elif self.prefix and (labels & (METADATA | TOOL | TERMINAL) or _CONTINUES.search(data)):
             raw = self._prefixed(raw, data)
         return Event(raw, labels, body)
 

@@ -1,11 +1,11 @@
 """Anthropic Messages."""
 
 from unbroken.dialects.anthropic.envelope import MessageEnvelope, error_body
-from unbroken.dialects.anthropic.reader import MessageReader
+from unbroken.dialects.anthropic.reader import MessageReader, prefix_resumption
 from unbroken.dialects.base import VERTEX, Dialect, Facts, text_of
 from unbroken.dialects.continuing import append_turns, spend_tokens
 from unbroken.dialects.jsontext import Document, Json, dig, objects
-from unbroken.dialects.markers import scrub_turns, signature_for
+from unbroken.dialects.markers import maker_of, scrub_turns, signature_for
 from unbroken.dialects.tools import Reach, reach_of
 from unbroken.dialects.wires.base import Wire
 from unbroken.dialects.wires.sse import NamedSse
@@ -48,6 +48,7 @@ class Anthropic(Dialect):
                 or dig(container, "id")
                 or _answers_a_program(request, tools)
             ),
+            reference=_resumption_token(request)[:64] or None,
             hosted_tools=reach is Reach.HARMLESS,
             offers_tools=request.has("tools") and dig(request.get("tool_choice"), "type") != "none",
         )
@@ -64,8 +65,15 @@ class Anthropic(Dialect):
     def scrub(self, request: Document, prefix: str) -> None:
         request.rewrite("messages", lambda messages: _scrub(messages, prefix))
         request.rewrite("requests", lambda batch: [_scrub_batch_entry(entry, prefix) for entry in batch])
+        if maker := self.bound_to(request):
+            token = _resumption_token(request).removeprefix(maker)
+            request.within("resumption", lambda resumption: resumption.set("token", token))
+
+    def bound_to(self, request: Document) -> str:
+        return maker_of(_resumption_token(request))
 
     def prefix_whole_answer(self, answer: Json, prefix: str) -> list[str]:
+        prefix_resumption(answer, prefix)
         for block in objects(answer.get("content")):
             if field := _SIGNED_FIELD.get(text_of(block.get("type"))):
                 block[field] = prefix + text_of(block.get(field))
@@ -82,6 +90,10 @@ class Anthropic(Dialect):
             request.remove("thinking")  # the API refuses it beside a prefill
         spend_tokens(request, "max_tokens", prefill, above=dig(request.get("thinking"), "budget_tokens"))
         return path
+
+
+def _resumption_token(request: Document) -> str:
+    return text_of(dig(request.get("resumption"), "token"))
 
 
 def _tools(request: Document) -> list[Document]:

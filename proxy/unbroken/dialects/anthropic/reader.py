@@ -184,6 +184,8 @@ class MessageReader(JsonReader[Body]):
 
     def prefix_signatures(self, payload: Json) -> list[Json]:
         index = payload.get("index", 0)
+        if not self.first_edition:
+            prefix_resumption(payload.get("delta"), self.prefix)
         for key, field in (("delta", "signature"), ("content_block", "signature"), ("content_block", "data")):
             if dig(payload, key, field) is not None and "tool" not in text_of(dig(payload, key, "type")):
                 payload[key][field] = self.prefix + text_of(payload[key][field])
@@ -191,6 +193,12 @@ class MessageReader(JsonReader[Body]):
         if payload.get("type") == "content_block_stop" and index in self._unsigned:
             return [signature_delta(index, self.prefix), payload]
         return [payload]
+
+
+def prefix_resumption(ending: Any, prefix: str) -> None:
+    resumption = dig(ending, "stop_details", "resumption")
+    if text_of(dig(resumption, "token")):
+        resumption["token"] = prefix + resumption["token"]
 
 
 def signature_delta(index: int, signature: str) -> Json:

@@ -9,13 +9,15 @@ from unbroken.dialects.continuing import append_turns, spend_tokens
 from unbroken.dialects.gemini.envelope import GeminiEnvelope, error_body
 from unbroken.dialects.gemini.reader import GeminiReader
 from unbroken.dialects.jsontext import Document, Json, dig, objects, without
-from unbroken.dialects.markers import UNSIGNED_GEMINI_CALL, drop_fragments, signature_for
+from unbroken.dialects.markers import UNSIGNED_GEMINI_CALL, drop_fragments, maker_of, signature_for
 from unbroken.dialects.tools import Reach, reach_of
 from unbroken.dialects.wires.array import JsonArray
 from unbroken.dialects.wires.base import Wire
 from unbroken.dialects.wires.sse import Sse
 from unbroken.recovery.failures import Verdict
 from unbroken.recovery.roles import Envelope, Prefill, Reader
+
+_TOKEN_FIELDS = ("continuationToken", "continuation_token")
 
 
 class Gemini(Dialect):
@@ -45,7 +47,7 @@ class Gemini(Dialect):
             side_effects=reach is Reach.SIDE_EFFECTS,
             hosted_tools=reach is Reach.HARMLESS,
             choices=count_of(dig(config, "candidateCount") or dig(config, "candidate_count")),
-            reference=text_of(request.get("cachedContent")) or None,
+            reference=text_of(request.get("cachedContent")) or _continuation_token(request)[:64] or None,
             offers_tools=request.has("tools"),
         )
 
@@ -58,6 +60,12 @@ class Gemini(Dialect):
     def scrub(self, request: Document, prefix: str) -> None:
         request.rewrite("contents", lambda contents: _scrub(contents, prefix))
         request.within("generateContentRequest", lambda inner: self.scrub(inner, prefix))
+        for field in _TOKEN_FIELDS:
+            if maker := maker_of(request.get(field)):
+                request.set(field, request.get(field).removeprefix(maker))
+
+    def bound_to(self, request: Document) -> str:
+        return maker_of(_continuation_token(request))
 
     def prefix_whole_answer(self, answer: Json, prefix: str) -> list[str]:
         GeminiReader(self.wire, prefix, 1).prefix_signatures(answer)  # it has the shape of a chunk
@@ -89,6 +97,10 @@ class GeminiArray(Gemini):
 
     def claims(self, path: str, query: str, body: bytes) -> bool:
         return "streamGenerate" in path and "alt=sse" not in query
+
+
+def _continuation_token(request: Document) -> str:
+    return next(filter(text_of, map(request.get, _TOKEN_FIELDS)), "")
 
 
 def _spellings(name: str) -> tuple[str, str]:

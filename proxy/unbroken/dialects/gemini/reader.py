@@ -144,6 +144,8 @@ class GeminiReader(JsonReader[Body]):
 
     def prefix_signatures(self, payload: Json) -> list[Json]:
         for candidate in objects(payload.get("candidates")):
+            if text_of(candidate.get("continuationToken")) and not self.first_edition:
+                candidate["continuationToken"] = self.prefix + candidate["continuationToken"]
             for part in objects(dig(candidate, "content", "parts")):
                 # A turn's first call needs a signature even if its maker wrote none.
                 first_call = "functionCall" in part and not self._call_prefixed
