@@ -98,6 +98,31 @@ def test_bodies(api, body, cause):
 
 
 @pytest.mark.parametrize(
+    ("api", "body"),
+    [
+        ("anthropic", {"content": [{"type": "server_tool_use"}], "stop_reason": "schema_enforcement_failed"}),
+        ("chat", {"choices": [{"message": {"executed_tools": [{}]}, "finish_reason": "error"}]}),
+        ("responses", {"status": "failed", "output": [{"type": "code_interpreter_call"}]}),
+        (
+            "gemini",
+            {
+                "candidates": [
+                    {"content": {"parts": [{"executableCode": {}}]}, "finishReason": "MALFORMED_RESPONSE"}
+                ]
+            },
+        ),
+        (
+            "bedrock-converse",
+            {"output": {"message": {"content": [{"toolResult": {}}]}}, "stopReason": "malformed_tool_use"},
+        ),
+    ],
+)
+def test_a_flawed_message_in_which_the_provider_ran_a_tool_is_not_asked_for_again(api, body):
+    played = play(message(json.dumps(body).encode()), api=api, facts={"streaming": False})
+    assert (played.requests, played.record.reason) == ([0], "provider_tool")
+
+
+@pytest.mark.parametrize(
     ("request_", "due"),
     [
         *((api.request, True) for api in map(APIS.get, ("chat", "responses", "gemini", "bedrock-converse"))),

@@ -2,8 +2,10 @@
 
 import re
 
+from msgspec.structs import replace
+
 from unbroken.dialects.jsontext import Document, loads
-from unbroken.recovery.events import Usage
+from unbroken.recovery.events import PROVIDER_TOOL, Usage
 from unbroken.recovery.failures import Cause, Failure
 from unbroken.recovery.roles import Reader
 from unbroken.recovery.verdicts import judge_event
@@ -27,6 +29,8 @@ def judge_message(content_type: str, body: bytes, reader: Reader) -> tuple[Failu
     if message.get("error"):
         return judge_event(body), _usage(message)
     flaw = reader.ending.flaw() if reader.read_message(loads(body)) else None
+    if flaw and reader.ending.labels & PROVIDER_TOOL:
+        flaw = replace(flaw, after_provider_tool=True)
     return flaw, _usage(message) or reader.usage
 
 

@@ -73,6 +73,8 @@ class Ending:
         """Whether the request ends in a user's message. After a tool's result, silence is an answer."""
         self.answered = False
         """Whether more than thinking and white space has come."""
+        self.labels = 0
+        """Of what a message that is not streamed holds."""
         self.failure: Failure | None = None
         """The provider's failure, if the ending has named one."""
         self._stops: dict[Stop, str] = {}

@@ -79,6 +79,8 @@ class Failure(msgspec.Struct, frozen=True):
     """Whether its status shows that the provider itself declined to start."""
     after_silence: bool = False
     """Whether the upstream had been silent for long before it."""
+    after_provider_tool: bool = False
+    """Whether the message that it spoils shows that the provider ran a tool. A stream says so itself."""
 
     @property
     def stalled(self) -> bool:

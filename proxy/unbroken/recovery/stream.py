@@ -30,6 +30,7 @@ from unbroken.recovery.rule import Exposure
 from unbroken.recovery.rungs import Rung
 
 _DELTAS = (THINKING | DELTA, TEXT | DELTA)
+_ENDING = CLOSING | TERMINAL
 _FINAL = CLOSING | TERMINAL | TOOL | PROVIDER_TOOL | UNKNOWN  # after these, no client takes text back
 
 
@@ -264,7 +265,7 @@ class Stream:
         if labels & ERROR or self._refusal:
             self._take_error(event)
             return ()
-        if labels & (CLOSING | TERMINAL) and self._ending.failure and not self.reader.first_edition:
+        if labels & _ENDING and self._ending.failure and not self.reader.first_edition:
             self.seen |= labels & OUTPUT  # it is a cut, and so not the end of a text
             self.reader.complete = False
             self._stop(self._ending.failure)
@@ -286,7 +287,7 @@ class Stream:
 
     def _admit(self, event: Event, waits: bool = False) -> Sequence[Event]:
         """An ending stays behind until it has been judged, and for as long as it is flawed."""
-        if (event.labels & (CLOSING | TERMINAL) or self._at_the_end) and not self.reader.first_edition:
+        if (event.labels & _ENDING or self._at_the_end) and not self.reader.first_edition:
             self._at_the_end = bool(self._judge() or self.seen & TERMINAL)
             if self._at_the_end:
                 self.gate.keep(event)

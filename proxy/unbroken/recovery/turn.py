@@ -199,6 +199,7 @@ class Turn:
         billed = attempt.produced or failure.verdict is Verdict.UNCERTAIN
         failure = reconsider(failure, self._setting.policy.retry_on, silence)
         self._health.note_refusal(attempt.number, failure)
+        exposure = Exposure.PROVIDER_TOOL if failure.after_provider_tool else exposure
         attempt.record.note(failure, attempt.phase)
         slept_through = failure.cause in LOST_CONNECTIONS and self._health.just_woke()
         self._stop(attempt, False if failure.providers_fault and not slept_through else None, now)

@@ -109,6 +109,7 @@ class MessageReader(JsonReader[Body]):
 
     def _note_whole(self, block: Piece) -> int:
         label = block_label(block)
+        self.ending.labels |= label
         if label == TEXT:
             self.ending.answered |= bool((block.text or "").strip())
         elif label & ANSWER:

@@ -72,6 +72,7 @@ class ConverseReader(JsonReader[Body]):
                 self.ending.answered |= bool(text_of(block["text"]).strip())
             elif "reasoningContent" not in block:
                 self.ending.call()
+                self.ending.labels |= _start_label(block)
         self.ending.stop(message.get("stopReason"))
         return "stopReason" in message
 

@@ -126,6 +126,7 @@ class ChatReader(JsonReader[Body]):
             except msgspec.ValidationError:
                 return False
             labels = self._delta(said, place)
+            self.ending.labels |= labels
             text = text_in(said.content or "")
             self.ending.answered |= bool(labels & TEXT) and not text.isspace()
             self._note_finish(place, choice.get("finish_reason"), choice.get("native_finish_reason"))

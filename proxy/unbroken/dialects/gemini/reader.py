@@ -94,7 +94,11 @@ class GeminiReader(JsonReader[Body]):
         for candidate in objects(message.get("candidates")):
             for part in objects(dig(candidate, "content", "parts")):
                 blank = "text" in part and not text_of(part["text"]).strip()
-                self.ending.answered |= bool(self._part(part) & ANSWER) and not blank
+                labels = self._part(part)
+                self.ending.labels |= labels
+                self.ending.answered |= bool(labels & ANSWER) and not blank
+            if candidate.get("groundingMetadata"):
+                self.ending.labels |= PROVIDER_TOOL
             self.ending.stop(candidate.get("finishReason"))
         generated = "candidates" in message or "usageMetadata" in message
         return generated and not dig(message, "promptFeedback", "blockReason")

@@ -185,6 +185,7 @@ class ResponseReader(JsonReader[Body]):
 
     def _note_item(self, key: object, item: Item) -> int:
         label = item_label(item)
+        self.ending.labels |= label
         if label == TEXT:
             parts = objects(item.content)
             self.ending.answered |= any("text" not in p or text_of(p["text"]).strip() for p in parts)
