@@ -104,6 +104,11 @@ def test_a_close_after_a_long_silence_is_a_stall(script, requests):
     assert play(script, GOOD, upstreams=2, hold="all").requests == requests
 
 
+def test_an_overload_that_is_slow_to_answer_is_still_ridden_out():
+    played = play(*[[Pause(25), *error(529)]] * 7, GOOD, retry={"wait": "5m"})
+    assert played.result.says(ANSWER)
+
+
 async def test_one_clients_refused_key_does_not_affect_another(start):
     first = Provider(lambda got: Act(status=401) if got.headers["x-api-key"] == "revoked" else Act(ANSWER))
     rig = await start(first, fallbacks=[[Act(ANSWER)]], fallback_on="auth")

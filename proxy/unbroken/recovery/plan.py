@@ -263,7 +263,7 @@ class Plan:
             return True
         breaker = self._policy.breaker
         outage = failure.providers_fault or failure.verdict is Verdict.RATE_LIMITED
-        if breaker is None or produced or not outage or failure.stalled:
+        if breaker is None or produced or not outage or failure.cause in STALLS:
             return False
         return self._may_wait_long and self._retry.attempts >= breaker.failures
 
