@@ -25,6 +25,7 @@ from unbroken.faults.serving import serving
 API = APIS["anthropic"]
 HANGS_UP_EVERY = 10
 PACE = 0.1
+KEEPALIVE = b'event: ping\ndata: {"type":"ping"}\n\n'  # the proxy adds it if a busy provider falls silent
 
 
 @dataclass
@@ -65,9 +66,8 @@ async def flood(streams, seconds, redis_url, folder):
         key, hang_up = f"key-{number}", number % HANGS_UP_EVERY == 0
         first = await ask(replicas[0], key, hang_up)
         second = await ask(replicas[1], key)
-        tally.identical += second == generated[key] and (
-            second.startswith(first) if hang_up else first == second
-        )
+        replayed = second.startswith(first) if hang_up else first == second
+        tally.identical += replayed and second.replace(KEEPALIVE, b"") == generated[key]
 
     async with AsyncExitStack() as stack:
         connector = aiohttp.TCPConnector(limit=0)
