@@ -1,4 +1,4 @@
-"""Times `unbroken log` and `unbroken show` on a large journal, as whole commands, start-up included.
+"""Times `unbroken log`, `show` and `stats` on a large journal, as whole commands, start-up included.
 
 make journal-log [ARGS=REQUESTS]
 """
@@ -76,6 +76,7 @@ def main(count):
         "log --cause idle",
         "log --until 2000-01-01",
         f"show {request(0, 0).id}",
+        "stats",
     ]
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder) / "journal.sqlite3"

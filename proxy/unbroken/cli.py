@@ -6,7 +6,7 @@ import click
 
 from unbroken import __version__
 
-COMMANDS = ("serve", "run", "demo", "check", "faults", "log", "show", "stats", "verify")
+COMMANDS = ("serve", "run", "setup", "doctor", "demo", "check", "faults", "log", "show", "stats", "verify")
 
 
 class _LazyGroup(click.Group):

@@ -26,10 +26,12 @@ from unbroken.config.model import ROOT
 from unbroken.launch.agents import point
 from unbroken.launch.child import exit_like, supervise
 from unbroken.launch.detours import Detours
+from unbroken.launch.past_service import is_set_up, point_past_service
 from unbroken.launch.tally import Tally
 from unbroken.launch.timeouts import outlasting
 from unbroken.recovery.policy import AGENT_WAIT
 from unbroken.server.running import running
+from unbroken.setup.service import config_path
 from unbroken.transport.listener import ListenError
 
 
@@ -56,6 +58,8 @@ def command(words: tuple[str, ...], config: Path | None, **flags: Any) -> None:
     own = Overrides(
         listen=Address(port=0), upstream=URL("http://pattern.invalid"), usual_wait=AGENT_WAIT, **flags
     )
+    if config is None and is_set_up(words) and config_path().exists():
+        config = config_path()
     settings = load_or_exit(config, own)
     logging.basicConfig(handlers=[logging.NullHandler()], force=True)  # the terminal is the command's
     tally = Tally()
@@ -73,8 +77,11 @@ async def _run(words: Sequence[str], config: Config, tally: Tally) -> int:
     configured = dict(config.routes)
     pattern = configured.pop(ROOT)
     async with running(replace(config, routes={}, admin_listen=None)) as server:
-        detours = Detours(server.url, configured)
-        launch = point(words, os.environ, detours)
+        if is_set_up(words):
+            launch, detours = point_past_service(words, os.environ, server.url, configured)
+        else:
+            detours = Detours(server.url, configured)
+            launch = point(words, os.environ, detours)
         routes = detours.routes(pattern)
         longest_wait = max(route.policy.retry.wait or 0.0 for route in routes.values())
         launch.environment |= outlasting(longest_wait, os.environ)

@@ -15,7 +15,7 @@ from unbroken.config.model import BUILT_IN_ROUTES
 from unbroken.launch.detours import Detours
 
 CHATGPT = "https://chatgpt.com/backend-api/codex"
-_SIGNS_ITS_HOST = "amazon-bedrock"  # SigV4 covers the URL, so a detour would void the signature
+SIGNS_ITS_HOST = "amazon-bedrock"  # SigV4 covers the URL, so a detour would void the signature
 _ASKING_TIME = 60
 
 
@@ -40,12 +40,12 @@ def _point_codex(launch: Launch, environ: Mapping[str, str], detours: Detours) -
     command = launch.command
     base_urls = {"openai_base_url": ""}
     for file in _codex_files(command, environ):
-        base_urls |= _codex_base_urls(_read_toml(file))
+        base_urls |= codex_base_urls(_read_toml(file))
     given = {}
     for position, setting in _values_of(command, "-c", "--config"):
-        for key, url in _codex_base_urls(_read_setting(setting)).items():
+        for key, url in codex_base_urls(_read_setting(setting)).items():
             base_urls[key], given[key] = url, position
-    base_urls["openai_base_url"] = base_urls["openai_base_url"] or _codex_default(command, environ)
+    base_urls["openai_base_url"] = base_urls["openai_base_url"] or codex_default(command, environ)
 
     added = []
     for key, url in base_urls.items():
@@ -67,21 +67,21 @@ def _codex_files(command: Sequence[str], environ: Mapping[str, str]) -> list[Pat
     return [Path("/etc/codex/config.toml"), *own, *profiles]
 
 
-def _codex_base_urls(config: dict[str, Any]) -> dict[str, str]:
+def codex_base_urls(config: dict[str, Any]) -> dict[str, str]:
     found = {"openai_base_url": config.get("openai_base_url")}
     for name, provider in _tables(config.get("model_providers")):
         # `--config` has no way to write a name that holds a dot.
-        if name != _SIGNS_ITS_HOST and "aws" not in provider and "." not in name:
+        if name != SIGNS_ITS_HOST and "aws" not in provider and "." not in name:
             found[f"model_providers.{name}.base_url"] = provider.get("base_url")
     return {key: url for key, url in found.items() if isinstance(url, str)}
 
 
-def _codex_default(command: Sequence[str], environ: Mapping[str, str]) -> str:
+def codex_default(command: Sequence[str], environ: Mapping[str, str]) -> str:
     """Where its built-in provider goes depends on the login; with none that we know, we must not guess."""
     api = environ.get("OPENAI_BASE_URL") or BUILT_IN_ROUTES["openai"] + "/v1"
     if environ.get("CODEX_API_KEY") and "exec" in command:
         return api
-    status = _ask([command[0], "login", "status"], environ)
+    status = ask([command[0], "login", "status"], environ)
     login = status.stdout + status.stderr if status else ""
     if "using ChatGPT" in login:
         return CHATGPT
@@ -92,7 +92,7 @@ def _point_opencode(launch: Launch, environ: Mapping[str, str], detours: Detours
     """Its files win over the variables, and OPENCODE_CONFIG_CONTENT wins over its files."""
     if not environ.get("ANTHROPIC_BASE_URL"):
         launch.environment["ANTHROPIC_BASE_URL"] += "/v1"  # its SDK, unlike Anthropic's, adds no version
-    answer = _ask([launch.command[0], "debug", "config"], environ)
+    answer = ask([launch.command[0], "debug", "config"], environ)
     if answer is None:
         return  # the real run will say what is wrong with it
     providers = dict(
@@ -106,7 +106,7 @@ def _point_opencode(launch: Launch, environ: Mapping[str, str], detours: Detours
 
     content = _read_object(environ.get("OPENCODE_CONFIG_CONTENT") or "{}", "OPENCODE_CONFIG_CONTENT")
     for name, url in base_urls.items():
-        if url and name != _SIGNS_ITS_HOST and "${" not in url:
+        if url and name != SIGNS_ITS_HOST and "${" not in url:
             with suppress(ValueError):
                 detour = detours.add(name, url)
                 content.setdefault("provider", {}).setdefault(name, {}).setdefault("options", {})[
@@ -115,7 +115,7 @@ def _point_opencode(launch: Launch, environ: Mapping[str, str], detours: Detours
     launch.environment["OPENCODE_CONFIG_CONTENT"] = json.dumps(content)
 
 
-def _ask(command: Sequence[str], environ: Mapping[str, str]) -> subprocess.CompletedProcess[str] | None:
+def ask(command: Sequence[str], environ: Mapping[str, str]) -> subprocess.CompletedProcess[str] | None:
     """An agent knows its own settings best, and this way we never open its credentials."""
     try:
         return subprocess.run(

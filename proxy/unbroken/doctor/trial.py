@@ -1,0 +1,154 @@
+"""One real turn of an installed agent, through a proxy of its own, with a cut inside a tool call.
+
+The call is to a tool that no agent has. The agent answers it with an error, so nothing runs on this machine.
+"""
+
+import asyncio
+import re
+from contextlib import suppress
+from functools import partial
+
+from yarl import URL
+
+from unbroken.config import Address, Config, JournalSettings, Route
+from unbroken.config.model import ROOT
+from unbroken.config.routes import upstream_at
+from unbroken.doctor import Finding, Grade
+from unbroken.doctor.launches import LAUNCHES, PROMPT
+from unbroken.doctor.scratch import Session, started
+from unbroken.faults.provider import Act, Fault, Provider, Received
+from unbroken.faults.scripts import Piece, Reply, ToolCall
+from unbroken.faults.serving import serving
+from unbroken.journal.advice import remedy_for
+from unbroken.recovery.policy import Policy
+from unbroken.server.running import running
+from unbroken.setup.agents import AGENTS
+from unbroken.telemetry.record import Observer, Outcome, Record
+
+TIME_LIMIT = 90.0
+TIME_TO_SHOW = 2.0
+CUT, KEPT, END = "Walruses", "Herons", "Finished"
+"""Words by which the first attempt, its retry and the next turn are known."""
+NO_RETRACTION = "`hold: [text, tools]`"
+_GLANCE = 0.05
+
+
+def _attempt(word: str, number: str) -> Reply:
+    text = f"{word} come first.\n\nThen I will look at the line.\n\nHere goes."  # agents show whole lines
+    return Reply(
+        "The line needs a look.", text, ToolCall("unbroken_check", {"line": "the first one"}), number
+    )
+
+
+class Trial(Observer):
+    def __init__(self, terminal: bool, where: str) -> None:
+        self.terminal = terminal
+        self._where = where
+        self.provider = Provider(self._act)
+        self.records: list[Record] = []
+        self.user_agent = ""
+        self.attempts = 0
+        self.next_turn: str | None = None
+        self.seen = ""
+        self.showed_cut = False
+        self.status: int | None = None
+
+    def finished(self, record: Record) -> None:
+        self.records.append(record)
+
+    @property
+    def lost(self) -> Record | None:
+        return next((record for record in self.records if record.outcome is Outcome.FAILED), None)
+
+    def _act(self, request: Received) -> Act:
+        if request.api is None or not request.target.startswith("/"):  # the latter asks us as its HTTP proxy
+            return Act(status=404)
+        if "count" in request.target:
+            return Act(body=b'{"input_tokens": 1, "totalTokens": 1}')
+        body = str(request.json)
+        if PROMPT not in body or not request.json.get("tools"):
+            return Act(Reply(text="Check", id=f"aside{len(self.provider.received)}"))  # a title, say
+        self.user_agent = request.headers.get("User-Agent", "")
+        if "unbroken_check" in body:
+            self.next_turn = body
+            return Act(Reply(text=f"{END}.", id="end"))
+        self.attempts += 1
+        if self.attempts > 1:
+            return Act(_attempt(KEPT, str(self.attempts)))
+        pieces = request.api.pieces(_attempt(CUT, "1"))
+        sent = pieces[: Fault("reset", "tool").position(pieces)]
+        # Text can be taken back only once it is on the screen, so the cut waits for that.
+        pauses = [Piece("tool", b"")] * int(TIME_TO_SHOW / _GLANCE * self.terminal)
+        return Act(
+            pieces=sent + pauses, pace=_GLANCE * self.terminal, fault=Fault("reset", len(sent + pauses))
+        )
+
+    async def watch(self, session: Session) -> None:
+        """Until the answer shows, the agent ends, or the proxy has given up."""
+        while session.status is None and END not in self.seen and not self.lost:
+            await asyncio.sleep(_GLANCE)
+            self.seen = session.screen.text
+            self.showed_cut |= CUT in self.seen
+        await asyncio.sleep(10 * _GLANCE)  # for the last of its output
+        self.seen, self.status = session.screen.text, session.status
+
+    def verdict(self) -> tuple[Grade, str]:
+        cut = next((record for record in self.records if record.cuts), None)
+        if self.lost:
+            remedy = remedy_for(self.lost)
+            return Grade.FAIL, "the turn was lost" + (f"; {remedy.saves('it')}" if remedy else "")
+        if not self.attempts or cut is None:
+            return Grade.FAIL, f"it never asked the scripted provider for the turn; {self._ending()}"
+        trouble = self._trouble(cut)
+        if cut.retracted and trouble:
+            return (
+                Grade.FAIL,
+                f"retraction failed: {trouble}. To turn it off, set {NO_RETRACTION} {self._where}",
+            )
+        if trouble:
+            return Grade.FAIL, trouble
+        recovered = "recovered from a cut in a tool call"
+        if not cut.retracted:
+            return Grade.OK, recovered + ", with its text held" * self.terminal
+        if not self.showed_cut:
+            return Grade.NOTE, f"{recovered}, but showed no text before it, so retraction was not seen"
+        return Grade.OK, f"{recovered}, and took the cut text off the screen"
+
+    def _trouble(self, cut: Record) -> str | None:
+        if cut.outcome is not Outcome.RECOVERED or self.attempts != 2:
+            return "it did not accept the recovered stream"
+        if self.next_turn is None or END not in self.seen:
+            return f"it did not finish the turn; {self._ending()}"
+        if CUT in self.next_turn or KEPT not in self.next_turn:
+            return "its next request did not carry the retry's text alone"
+        return "the cut text stayed on the screen" if CUT in self.seen else None
+
+    def _ending(self) -> str:
+        how = (
+            f"it was stopped after {TIME_LIMIT:g} s"
+            if self.status is None
+            else f"it exited with {self.status}"
+        )
+        last = " ".join(self.seen.split())[-300:]
+        return f"{how}, and its last words were: {last}" if last else how
+
+
+async def try_agent(name: str, program: str, policy: Policy, terminal: bool, where: str) -> Finding:
+    """`where` tells the user where `policy` is set."""
+    trial = Trial(terminal, where)
+    async with serving(trial.provider.handle) as provider:
+        route = Route(ROOT, (upstream_at(URL(provider), policy, None),), policy)
+        config = Config(routes={ROOT: route}, listen=Address(port=0), journal=JournalSettings(store=False))
+        async with running(config) as server:
+            server.proxy.services.observers.append(trial)
+            launch = partial(LAUNCHES[name], server.url, terminal)
+            try:
+                async with started(program, launch, provider, terminal) as session:
+                    with suppress(TimeoutError):
+                        await asyncio.wait_for(trial.watch(session), TIME_LIMIT)
+            except OSError as error:
+                return Finding(Grade.FAIL, AGENTS[name].title, f"{program} cannot be run: {error.strerror}")
+    grade, text = trial.verdict()
+    version = re.search(r"/(\d+\.\d+\.\d+)", trial.user_agent)
+    way = f"{version[1]}, " if version else ""
+    return Finding(grade, AGENTS[name].title, f"{way}{'in a terminal' if terminal else 'headless'}: {text}")

@@ -1,0 +1,1 @@
+from tests.support.laptop import laptop  # noqa: F401

@@ -1,0 +1,113 @@
+import os
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from compat.sandbox import Sandbox, offline
+from tests.support.laptop import SECRET
+from tests.support.matrix import need_agents
+from tests.support.programs import ROOT, UNBROKEN
+
+
+@pytest.mark.timeout(400)
+def test_the_real_agents_take_back_their_text(tmp_path):
+    """tests/setup/test_agents.py gives the other two the same trial."""
+    need_agents()
+    command = offline([*UNBROKEN, "doctor", "claude", "codex"])
+    done = subprocess.run(command, env=Sandbox(tmp_path).environment, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout
+    assert done.stdout.count("headless: recovered from a cut in a tool call") == 2
+    assert done.stdout.count("took the cut text off the screen") == 2
+    assert not list((tmp_path / "tmp").glob("unbroken-*"))
+
+
+@pytest.mark.parametrize(
+    ("keeps", "words"), [("screen", "the cut text stayed on the screen"), ("history", "its next request")]
+)
+def test_a_failed_retraction_names_the_setting_that_cures_it(laptop, monkeypatch, keeps, words):
+    monkeypatch.setattr("unbroken.doctor.trial.TIME_TO_SHOW", 0.2)
+    laptop.install(
+        "claude", f'cd "{ROOT}"; exec "{sys.executable}" -S -m tests.doctor.careless_agent {keeps}'
+    )
+    result = laptop.run("doctor")
+    [failure] = [line for line in result.output.splitlines() if line.startswith("FAIL")]
+    assert (result.exit_code, f"2.1.358, in a terminal: retraction failed: {words}" in failure) == (1, True)
+
+    laptop.config.write_text(f"listen: {laptop.port}\ndefaults:\n  {failure.split('`')[1]}")
+    result = laptop.run("doctor")
+    assert (result.exit_code, "with its text held" in result.output) == (0, True)
+
+
+def test_an_agent_gets_no_key_and_a_bounded_time(laptop, monkeypatch):
+    monkeypatch.setattr("unbroken.doctor.trial.TIME_LIMIT", 2.0)
+    monkeypatch.setenv("GEMINI_API_KEY", SECRET)
+    monkeypatch.setenv("GITHUB_TOKEN", SECRET)
+    seen = laptop.bin / "seen"
+    laptop.install("gemini", f'(echo $$ "$HOME"; export) > "{seen}"; echo Sign in; exec /bin/sleep 60')
+    result = laptop.run("doctor")
+
+    assert result.exit_code == 1
+    assert "it was stopped after 2 s, and its last words were: Sign in" in result.output
+    pid, home = seen.read_text().splitlines()[0].split(" ", 1)
+    assert (SECRET in seen.read_text(), Path(home).exists()) == (False, False)
+    with pytest.raises(ProcessLookupError):
+        os.kill(int(pid), 0)
+
+
+def failures(laptop):
+    result = laptop.run("doctor")
+    found = [" ".join(line.split()[1:]) for line in result.stdout.splitlines() if line.startswith("FAIL")]
+    assert result.exit_code == bool(found)
+    return "\n".join(found)
+
+
+def test_a_machine_with_nothing_on_it_is_well_and_stays_untouched(laptop):
+    before = sorted(laptop.home.rglob("*"))
+    assert (failures(laptop), sorted(laptop.home.rglob("*"))) == ("", before)
+
+
+def test_the_port_and_the_service(laptop, monkeypatch):
+    monkeypatch.setattr("unbroken.setup.probe._PATIENCE", 0.2)
+    with socket.create_server(("127.0.0.1", laptop.port)):
+        assert "does not answer as unbroken" in failures(laptop)
+    laptop.write(".claude/settings.json", f'{{"env": {{"ANTHROPIC_BASE_URL": "{laptop.url}/anthropic"}}}}')
+    assert "port nothing listens" in failures(laptop)
+    laptop.install_manager("systemctl")
+    laptop.write(".config/systemd/user/unbroken.service", "")
+    assert "service not running; see `journalctl" in failures(laptop)
+
+
+def test_a_gateway_that_is_exported_after_setup(laptop, monkeypatch):
+    laptop.write(".claude/settings.json", "{}")
+    laptop.point()
+    assert "Claude Code" not in failures(laptop)
+    monkeypatch.setenv("ANTHROPIC_BASE_URL", "https://gw.test")
+    assert "Claude Code its settings, login or base URL have changed" in failures(laptop)
+
+
+@pytest.mark.parametrize(
+    ("file", "words"), [("unbroken/journal.sqlite3", "is not a journal"), ("unbroken", "cannot be written")]
+)
+def test_the_journal(laptop, file, words):
+    laptop.config.write_text(f"listen: {laptop.port}\njournal: ~/state/unbroken/journal.sqlite3")
+    laptop.write(f"state/{file}", "Something else. " * 20)
+    assert words in failures(laptop)
+
+
+@pytest.mark.parametrize(
+    ("variables", "words"),
+    [
+        ({"HTTP_PROXY": f"http://me:{SECRET}@proxy.test"}, "HTTP_PROXY is set and NO_PROXY does not list"),
+        ({"https_proxy": "proxy.test", "NO_PROXY": "localhost"}, "does not list 127.0.0.1"),
+        ({"HTTP_PROXY": "proxy.test", "NO_PROXY": "127.0.0.1", "no_proxy": "a.test"}, "does not list"),
+        ({"ALL_PROXY": "socks5://proxy.test", "NO_PROXY": "a.test, 127.0.0.1"}, "speaks no SOCKS"),
+    ],
+)
+def test_proxy_variables(laptop, monkeypatch, variables, words):
+    for name, value in variables.items():
+        monkeypatch.setenv(name, value)
+    found = failures(laptop)
+    assert (words in found, SECRET in found) == (True, False)
