@@ -13,12 +13,12 @@ from openai.types.responses import ToolParam
 from unbroken.dialects import DIALECTS
 from unbroken.dialects.jsontext import Document
 
-CLIENT, HOSTED, ACTS = "client", "hosted", "acts"
+SAFE, ACTS = "safe to repeat", "acts"
 
 
 def reach(api, **request):
     facts = DIALECTS[api].inspect(Document.parse(json.dumps(request).encode()), "/path")
-    return ACTS if facts.side_effects else HOSTED if facts.hosted_tools else CLIENT
+    return ACTS if facts.side_effects else SAFE
 
 
 def types_in(annotation):
@@ -69,40 +69,40 @@ CASES = [
     ("chat", offers({"type": "connector"}), ACTS),
     ("chat", offers(7, None, {"type": ["mcp"]}), ACTS),
     ("chat", {"mcp_servers": [{}]}, ACTS),
-    ("chat", offers({"function": {"name": "mcp"}}, FUNCTION), CLIENT),
-    ("chat", offers({"type": "openrouter:web_search"}), HOSTED),
-    ("chat", offers({"googleSearch": {}}), HOSTED),
-    ("chat", {"web_search_options": {}}, HOSTED),
-    ("chat", {"tools": None, "enable_search": False}, CLIENT),
+    ("chat", offers({"function": {"name": "mcp"}}, FUNCTION), SAFE),
+    ("chat", offers({"type": "openrouter:web_search"}), SAFE),
+    ("chat", offers({"googleSearch": {}}), SAFE),
+    ("chat", {"web_search_options": {}}, SAFE),
+    ("chat", {"tools": None, "enable_search": False}, SAFE),
     ("responses", offers({"type": "openrouter:shell", "parameters": {"environment": ONLINE}}), ACTS),
     ("responses", {"input": [{"type": "additional_tools", "tools": [MCP]}]}, ACTS),
     ("responses", {"input": ["odd", {"type": "tool_search_output", "tools": [MCP]}]}, ACTS),
     ("responses", offers({"type": "namespace", "tools": [MCP]}), ACTS),
-    ("responses", offers({"type": "namespace", "tools": [FUNCTION]}), CLIENT),
-    ("responses", {"input": [{"role": "user", "content": json.dumps(offers(MCP))}]}, CLIENT),
-    ("responses", offers(INTERPRETER, input="Plot it."), HOSTED),
+    ("responses", offers({"type": "namespace", "tools": [FUNCTION]}), SAFE),
+    ("responses", {"input": [{"role": "user", "content": json.dumps(offers(MCP))}]}, SAFE),
+    ("responses", offers(INTERPRETER, input="Plot it."), SAFE),
     ("responses", offers(INTERPRETER, input=[{"type": "code_interpreter_call"}]), ACTS),
     ("responses", offers(INTERPRETER, input=[{"type": "item_reference", "id": "ci_1"}]), ACTS),
     ("responses", offers(INTERPRETER, previous_response_id="resp_1"), ACTS),
     ("responses", offers({"type": "shell", "environment": ONLINE}), ACTS),
-    ("responses", offers({"type": "shell", "environment": {"type": "container_auto"}}), HOSTED),
-    ("responses", offers({"type": "shell"}, input=[{"type": "shell_call"}]), CLIENT),
-    ("responses", offers({"type": "tool_search", "execution": "client"}, {"type": "custom"}), CLIENT),
-    ("responses", offers(FUNCTION, {"type": "web_search"}), HOSTED),
-    ("anthropic", offers({"name": "Bash", "input_schema": MCP}, {"type": "bash_20250124"}), CLIENT),
-    ("anthropic", offers({"type": "web_search_20250305", "name": "web_search"}), HOSTED),
+    ("responses", offers({"type": "shell", "environment": {"type": "container_auto"}}), SAFE),
+    ("responses", offers({"type": "shell"}, input=[{"type": "shell_call"}]), SAFE),
+    ("responses", offers({"type": "tool_search", "execution": "client"}, {"type": "custom"}), SAFE),
+    ("responses", offers(FUNCTION, {"type": "web_search"}), SAFE),
+    ("anthropic", offers({"name": "Bash", "input_schema": MCP}, {"type": "bash_20250124"}), SAFE),
+    ("anthropic", offers({"type": "web_search_20250305", "name": "web_search"}), SAFE),
     ("anthropic", {"messages": [{"content": "Hi"}, {"content": [defined({"type": "mcp_toolset"})]}]}, ACTS),
     (
         "anthropic",
         {"messages": [{"content": [{"type": "compaction", "tool_changes": [defined(MCP)]}]}]},
         ACTS,
     ),
-    ("anthropic", {"messages": [{"content": [defined({"name": "read"})]}]}, CLIENT),
-    ("gemini", offers({"functionDeclarations": [MCP], "mcpServers": None, "googleSearch": None}), CLIENT),
-    ("gemini", offers({"functionDeclarations": [], "urlContext": {}}), HOSTED),
+    ("anthropic", {"messages": [{"content": [defined({"name": "read"})]}]}, SAFE),
+    ("gemini", offers({"functionDeclarations": [MCP], "mcpServers": None, "googleSearch": None}), SAFE),
+    ("gemini", offers({"functionDeclarations": [], "urlContext": {}}), SAFE),
     ("gemini", {"tools": {"bookFlights": {}}}, ACTS),
-    ("bedrock-converse", {"toolConfig": offers({"toolSpec": {"name": "read"}}, {"cachePoint": {}})}, CLIENT),
-    ("bedrock-converse", {"toolConfig": offers({"systemTool": {"name": "nova_grounding"}})}, HOSTED),
+    ("bedrock-converse", {"toolConfig": offers({"toolSpec": {"name": "read"}}, {"cachePoint": {}})}, SAFE),
+    ("bedrock-converse", {"toolConfig": offers({"systemTool": {"name": "nova_grounding"}})}, SAFE),
     ("bedrock-converse", {"additionalModelRequestFields": offers({"type": "mcp_toolset"})}, ACTS),
 ]
 

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from tests.support.rig import ANSWER, MAIN_APIS
-from tests.support.simulation import END, Pause, World, message, play, says
+from tests.support.simulation import END, message, play, says
 from unbroken.faults.scripts import APIS
 
 NOT_STREAMED = {"streaming": False}
@@ -134,10 +134,3 @@ def test_a_407_is_final_and_names_the_proxy():
     problem = played.result.json["error"]
     assert (played.requests, played.status, problem["type"]) == ([0], 502, "api_error")
     assert "HTTP_PROXY" in problem["message"]
-
-
-@pytest.mark.parametrize(("hosted_tools", "requests"), [(False, 2), (True, 1)])
-def test_a_request_that_offers_a_hosted_tool_is_not_hedged(hosted_tools, requests):
-    slow = [200, Pause(60), *says("chat", ANSWER)[1:]]
-    played = World(timeouts={"hedge": "20s"}).play(slow, hosted_tools=hosted_tools)
-    assert (len(played.requests), played.result.says(ANSWER)) == (requests, True)

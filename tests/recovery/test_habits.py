@@ -79,7 +79,7 @@ def test_of_a_thousand_healthy_streams_with_long_tailed_silences_none_is_killed(
 
 def test_a_sleep_is_no_stall():
     asleep = says("chat", ANSWER, pauses={"thinking": 200})
-    played = World().play(asleep, happens=[(1, Slept(190))])
+    played = World().play(asleep, happens=[(110, Slept(109))])
     assert (played.result.says(ANSWER), played.requests) == (True, [0])
 
 

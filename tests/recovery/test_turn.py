@@ -5,10 +5,10 @@ import json
 import pytest
 
 from tests.support.rig import ANSWER, CALL, TEXT_THEN_CALL, again, stream_of
-from tests.support.simulation import END, REFUSED, RESET, Pause, World, message, play, says
+from tests.support.simulation import END, FIN, REFUSED, RESET, Pause, World, message, play, says
 from unbroken.faults.scripts import APIS
 from unbroken.recovery.failures import Reason
-from unbroken.recovery.messages import ClientCaughtUp, ClientFellBehind, ClientLeft, Interrupted
+from unbroken.recovery.messages import Abort, ClientCaughtUp, ClientFellBehind, ClientLeft, Interrupted
 
 WHOLE = json.dumps(APIS["chat"].unstreamed(ANSWER)).encode()
 NOT_STREAMED = {"streaming": False}
@@ -43,6 +43,15 @@ def test_after_delivered_text_a_stall_is_neither_hidden_nor_reissued():
     played = play(says("chat", ANSWER, "text", None), hold="tools")
     assert played.story == story("0s request 0, 0s head 200, 0s send, 360s close 0, 360s send, 360s abort")
     assert [seconds for seconds, _ in played.writes if 1 < seconds < 359] == []
+
+
+@pytest.mark.parametrize(
+    ("agent", "cut", "reset"),
+    [("GeminiCLI/1", FIN, False), ("GeminiCLI/1", END, False), ("GeminiCLI/1", RESET, True), ("", FIN, True)],
+)
+def test_gemini_cli_is_not_led_to_print_a_retry_that_it_would_not_make_directly(agent, cut, reset):
+    played = World(hold="tools").play(says("gemini", ANSWER, "text", cut), api="gemini", agent=agent)
+    assert played.ending == Abort(reset)
 
 
 def test_an_outage_ends_with_a_real_status():

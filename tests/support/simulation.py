@@ -31,7 +31,7 @@ from unbroken.telemetry.record import Record
 from unbroken.upstreams.health import Health, RouteHealth
 from unbroken.upstreams.outbound import Call
 
-END, RESET, REFUSED = "end", "reset", "refused"
+END, FIN, RESET, REFUSED = "end", "fin", "reset", "refused"
 
 
 class Pause(float):
@@ -205,6 +205,6 @@ class _Run:
                     step = m.Answered(attempt, status, CIMultiDict(headers))
                 case "refused":
                     step = m.Unanswered(attempt, Failure(Cause.CONNECT))
-                case "end" | "reset":
-                    step = m.Ended(attempt, Cause.RESET if step == RESET else None)
+                case "end" | "fin" | "reset":
+                    step = m.Ended(attempt, None if step == END else Cause(step))
             self.schedule(time, attempt, step)

@@ -44,8 +44,6 @@ class Facts(msgspec.Struct, frozen=True, omit_defaults=True):
     offers_tools: bool = False
     prompt_only: bool = False
     """It is `continuable`, but not by a prefill."""
-    hosted_tools: bool = False
-    """It offers a tool that the provider runs, such as search. Two attempts at once could both run it."""
     answer_due: bool = False
     """It ends in a user's message, so an ending with no answer is a failure."""
 

@@ -75,7 +75,7 @@ class Generation(Outlet):
     async def finish(self, success: bool = False) -> None:
         self._whole, self._succeeded = True, success
 
-    async def abort(self) -> None:
+    async def abort(self, reset: bool = True) -> None:
         self._whole = False
 
     def so_far(self) -> Response:

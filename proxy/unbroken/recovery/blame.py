@@ -7,7 +7,7 @@ import msgspec
 from unbroken.recovery.attempt import Attempt
 from unbroken.recovery.delivery import Delivery
 from unbroken.recovery.explain import explain
-from unbroken.recovery.failures import Cause, Failure, Phase, Reason, Verdict
+from unbroken.recovery.failures import STALLS, Cause, Failure, Phase, Reason, Verdict
 from unbroken.recovery.setting import Setting
 
 
@@ -66,4 +66,6 @@ class Blame:
             headers["Retry-After"] = str(math.ceil(seconds))
         if self._setting.side_effects:
             headers["x-should-retry"] = "false"
-        return client.fail(problem, headers, now)
+        would_repeat = self._setting.policy.repeating_client and reason is Reason.COMMITTED
+        retried_directly = failure is None or failure.cause is Cause.RESET or failure.cause in STALLS
+        return client.fail(problem, headers, now, reset=retried_directly or not would_repeat)

@@ -115,7 +115,7 @@ class Delivery:
         self.send_events(stream.refuse(), now)
         self._commands.append(Abort())
 
-    def fail(self, problem: Problem, headers: dict[str, str], now: float) -> None:
+    def fail(self, problem: Problem, headers: dict[str, str], now: float, reset: bool) -> None:
         own, body = self._api.error_response(problem)
         if self.sent is Sent.NOTHING:
             self._send_head(problem.status, CIMultiDict(own | headers | {"Content-Length": str(len(body))}))
@@ -125,7 +125,7 @@ class Delivery:
             self.send_events(self._api.stream.fail(problem), now)
         elif self.sent is Sent.HEAD:
             self._commands.append(Send(body))
-        self._commands.append(Abort())
+        self._commands.append(Abort(reset))
 
     def _send_stream_head(self, *omitted: str) -> None:
         if self.sent is Sent.NOTHING:

@@ -122,5 +122,8 @@ class Finish(Struct):
 class Abort(Struct):
     """End in a way that no client can take for success."""
 
+    reset: bool = True
+    """Otherwise the connection is closed in the middle of the body."""
+
 
 Command = Request | Cancel | SendHead | Send | WakeAt | WatchBreaker | Remember | Announce | Finish | Abort

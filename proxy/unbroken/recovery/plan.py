@@ -51,7 +51,6 @@ class Plan:
         policy: Policy,
         candidates: Sequence[Candidate],
         side_effects: bool,
-        hosted_tools: bool,
         random: Callable[[], float],
     ) -> None:
         self._policy = policy
@@ -61,7 +60,7 @@ class Plan:
         self._attempts = 0
         self._regenerations = self._free_seals = 0
         self._probe_next = self._mended = False
-        self._hedges_left = 0 if hosted_tools else 1  # two attempts at once could both run the tool
+        self._hedges_left = 1
         self.probing = False
         """Whether the current attempt is a probe, which `retry.attempts` does not count."""
         self.candidates = candidates

@@ -80,5 +80,7 @@ class Policy(msgspec.Struct, frozen=True):
     fallback_on: frozenset[Verdict] = frozenset()
     retry_on: frozenset[str] = frozenset()
     """Statuses, and providers' codes in lower case, that count as transient."""
+    repeating_client: bool = False
+    """No setting: at a reset the client prints its own retry after the cut text. At a FIN it stops."""
     tireless_client: bool = False
     """No setting: the client by itself waits without limit for a lost network, and for headers."""

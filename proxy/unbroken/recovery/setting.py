@@ -75,7 +75,6 @@ class Setting(msgspec.Struct, kw_only=True):
     streaming: bool
     """Whether the client asked for a stream. What it gets follows from the answer's bytes."""
     side_effects: bool
-    hosted_tools: bool
     drop_thinking: Callable[[], bool]
     """Takes all signed thinking out of the attempts to come. Returns whether there was any."""
     api: Api

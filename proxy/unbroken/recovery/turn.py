@@ -36,9 +36,7 @@ class Turn:
         self._setting = setting
         self._health = setting.health
         self._report = report
-        self._plan = Plan(
-            setting.policy, setting.candidates, setting.side_effects, setting.hosted_tools, setting.random
-        )
+        self._plan = Plan(setting.policy, setting.candidates, setting.side_effects, setting.random)
         self._client = Delivery(setting, self.commands, now)
         self._holding = Holding(setting, self._client)
         self._blame = Blame(setting, self._client)

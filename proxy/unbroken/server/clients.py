@@ -34,6 +34,8 @@ def with_defaults(policy: Policy, user_agent: str) -> Policy:
     if policy.retry.wait is None:
         wait = AGENT_WAIT if user_agent.startswith(CODING_AGENTS) else USUAL_WAIT
         policy = replace(policy, retry=replace(policy.retry, wait=wait))
+    if user_agent.startswith("GeminiCLI"):
+        return replace(policy, repeating_client=True)
     return replace(policy, tireless_client=True) if user_agent.startswith(CODEX) else policy
 
 

@@ -49,7 +49,6 @@ def setting_for(call: Call, health: RouteHealth, limits: Limits, held: Pool, tap
         ],
         streaming=call.facts.streaming,
         side_effects=call.facts.side_effects,
-        hosted_tools=call.facts.hosted_tools,
         drop_thinking=partial(_drop_thinking, call),
         api=Answers(call.dialect, spec, explain, tape.stream if tape else StreamSpec.build),
         health=health,

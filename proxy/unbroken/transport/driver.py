@@ -79,7 +79,9 @@ class Driver:
             ending = await self._ending
             self._let_go()
             await (
-                self._outlet.finish(ending.success) if isinstance(ending, m.Finish) else self._outlet.abort()
+                self._outlet.finish(ending.success)
+                if isinstance(ending, m.Finish)
+                else self._outlet.abort(ending.reset)
             )
         except asyncio.CancelledError:
             self.tell(m.ClientLeft())

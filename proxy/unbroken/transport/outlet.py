@@ -49,7 +49,7 @@ class Outlet(ABC):
         """End the body properly. `success` says that it is an answer, and no error."""
 
     @abstractmethod
-    async def abort(self) -> None:
+    async def abort(self, reset: bool = True) -> None:
         """End in a way that no client can take for success."""
 
     async def answer(self, status: int, headers: Headers, body: bytes) -> None:
@@ -153,7 +153,7 @@ class ClientOutlet(Outlet):
         self._written.reusable = self._reusable
         await self.drain()
 
-    async def abort(self) -> None:
+    async def abort(self, reset: bool = True) -> None:
         try:
             self._write(b"")
             await self.drain()
@@ -165,7 +165,7 @@ class ClientOutlet(Outlet):
                     break
                 least, waited = unsent, waited + _READ_BEFORE_RESET if unsent >= least else 0.0
         finally:
-            self.reset()
+            (self.reset if reset or not self._chunked else self._transport.abort)()
 
     def reset(self) -> None:
         if self._transport.is_closing():

@@ -49,7 +49,6 @@ class Anthropic(Dialect):
                 or _answers_a_program(request, tools)
             ),
             reference=_resumption_token(request)[:64] or None,
-            hosted_tools=reach is Reach.HARMLESS,
             offers_tools=request.has("tools") and dig(request.get("tool_choice"), "type") != "none",
         )
 

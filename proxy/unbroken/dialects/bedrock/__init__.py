@@ -62,7 +62,6 @@ class Converse(_Bedrock):
         return Facts(
             streaming=path.endswith("-stream"),
             side_effects=acts or reach is Reach.SIDE_EFFECTS,
-            hosted_tools=reach is Reach.HARMLESS,
             offers_tools=request.has("toolConfig"),
         )
 
@@ -155,7 +154,6 @@ class Invoke(_Bedrock):
         return Facts(
             streaming=path.endswith("-stream"),
             side_effects=reach is Reach.SIDE_EFFECTS,
-            hosted_tools=reach is Reach.HARMLESS,
         )
 
     def reader(self, facts: Facts, prefix: str = "") -> Reader:

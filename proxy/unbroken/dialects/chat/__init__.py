@@ -16,7 +16,6 @@ from unbroken.recovery.roles import Continue, Envelope, Prefill, Reader
 # These constrain the answer from its first token, so a continuation would start the structure again.
 _STRUCTURED = ("grammar", "json_schema", "structured_outputs", "guided_json", "guided_regex", "guided_choice")
 # These turn on a search that `tools` does not list.
-_SEARCHES = ("web_search_options", "search_parameters", "enable_search", "data_sources")
 
 
 class PrefillStyle(Enum):
@@ -44,14 +43,12 @@ class Chat(Dialect):
 
     def inspect(self, request: Document, path: str) -> Facts:
         reach = reach_of(request.each("tools"))
-        searches = any(request.get(key) not in (None, False) for key in _SEARCHES)
         return Facts(
             streaming=request.get("stream") is True,
             model=text_of(request.get("model")),
             side_effects=reach is Reach.SIDE_EFFECTS
             or request.has("mcp_servers")
             or request.has("container"),
-            hosted_tools=reach is Reach.HARMLESS or searches,
             choices=count_of(request.get("n")),
             offers_tools=(request.has("tools") or request.has("functions"))
             and request.get("tool_choice") != "none",

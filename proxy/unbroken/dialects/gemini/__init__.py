@@ -45,7 +45,6 @@ class Gemini(Dialect):
         return Facts(
             streaming=path.endswith("streamGenerateContent"),
             side_effects=reach is Reach.SIDE_EFFECTS,
-            hosted_tools=reach is Reach.HARMLESS,
             choices=count_of(dig(config, "candidateCount") or dig(config, "candidate_count")),
             reference=text_of(request.get("cachedContent")) or _continuation_token(request)[:64] or None,
             offers_tools=request.has("tools"),

@@ -37,7 +37,6 @@ class Responses(Dialect):
             side_effects=any(map(request.get, ("conversation", "background", "prompt")))
             or reach is Reach.SIDE_EFFECTS
             or _answers_a_program(request, tools),
-            hosted_tools=reach is Reach.HARMLESS,
             stored=stored,
             reference=text_of(request.get("previous_response_id")) or _stored_item(request, stored),
             offers_tools=bool(tools) and request.get("tool_choice") != "none",
