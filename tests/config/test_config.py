@@ -233,5 +233,5 @@ def test_every_configuration_in_the_docs_is_valid():
     examples = [text for page in pages for text in re.findall("(?s)```yaml\n(.*?)```", page.read_text())]
     assert len(examples) >= 5
     for example in examples:
-        variables = dict.fromkeys(re.findall(r"\$\{(\w+)", example), "fake")
+        variables = {name: f"fake-{name}" for name in re.findall(r"\$\{(\w+)", example)}
         assert parse(example.encode(), ROOT / "example.yaml", environ=variables).routes

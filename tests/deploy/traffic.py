@@ -38,7 +38,11 @@ async def faulty_proxy(launch, provide, folder):
         },
     }
     file = folder / "unbroken.yaml"
-    file.write_text(json.dumps({"defaults": {"retry": {"backoff": "20ms"}}, "routes": routes}))
+    file.write_text(
+        json.dumps(
+            {"defaults": {"retry": {"backoff": "20ms"}}, "routes": routes, "access_tokens": {"ci": KEY}}
+        )
+    )
     return await launch("--config", file)
 
 

@@ -22,6 +22,8 @@ def command(file: Path, **flags: Any) -> None:
 
 def describe(config: Config) -> str:
     lines = [f"listen {config.listen}" + (", with an access token" if config.access_token else "")]
+    for name, tokens in config.access_tokens.items():
+        lines.append(f"caller {name}, with {len(tokens)} token{'s' * (len(tokens) > 1)}")
     lines.append(f"limits {_settings(config.limits)}")
     lines.append(f"journal {_journal(config.journal)}")
     lines += [f"notify {url.partition('://')[0]}://…" for url in config.notify]

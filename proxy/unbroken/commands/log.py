@@ -33,6 +33,7 @@ _cause = values.one_of({cause: str(cause) for cause in Cause})
 @click.option("--outcome", metavar="NAMES", callback=read_with(_outcomes), help="Such as failed,interrupted.")
 @click.option("--cause", metavar="NAME", callback=read_with(_cause), help="With an attempt that failed so.")
 @click.option("--route", metavar="NAME", callback=read_with(printable), help="On this route.")
+@click.option("--caller", metavar="NAME", callback=read_with(printable), help="From this caller.")
 @click.option("--model", metavar="NAME", callback=read_with(printable), help="For this model.")
 @click.option("--upstream", metavar="NAME", callback=read_with(printable), help="With an attempt there.")
 @journal_options

@@ -17,18 +17,12 @@ from unbroken.commands.options import (
     setting,
 )
 from unbroken.commands.overrides import override_options, overrides_from
-from unbroken.config import Config, Route, load, values
-from unbroken.config.model import BUILT_IN_ROUTES
+from unbroken.config import Config, load, values
 from unbroken.server.reload import Reloader
 from unbroken.server.running import Running, running
+from unbroken.status.first_steps import base_url
 from unbroken.telemetry import logs
 from unbroken.transport.listener import ListenError
-
-_VARIABLES = {
-    "api.anthropic.com": ("ANTHROPIC_BASE_URL", ""),
-    "api.openai.com": ("OPENAI_BASE_URL", "/v1"),
-    "generativelanguage.googleapis.com": ("GOOGLE_GEMINI_BASE_URL", ""),
-}
 
 
 @click.command()
@@ -78,21 +72,8 @@ def banner(config: Config) -> str:
     lines = [f"unbroken {__version__} is listening on {config.listen.url}. Base URLs:", ""]
     width = max(len(route.label) for route in config.routes.values())
     for route in config.routes.values():
-        lines.append(f"  {route.label:<{width}}  {_base_url(config, route)}")
-    if config.listen.loopback or config.access_token:
-        lines += ["", f"Status page: {config.listen.url}/_unbroken/"]
+        lines.append(f"  {route.label:<{width}}  {base_url(config.listen.url, route)}")
+    lines += ["", f"Status page: {config.listen.url}/_unbroken/"]
     if config.admin_listen:
         lines += ["", f"Probes and metrics: {config.admin_listen.url}"]
     return "\n".join([*lines, ""])
-
-
-def _base_url(config: Config, route: Route) -> str:
-    base = f"{config.listen.url}/{route.name}".rstrip("/")
-    upstream = route.upstreams[0]
-    if upstream.base_path.endswith("/v1"):
-        return base
-    if known := _VARIABLES.get(upstream.url.host or ""):
-        return f"{known[0]}={base}{known[1]}"
-    if upstream.url.scheme == "https" and str(upstream.url).rstrip("/") in BUILT_IN_ROUTES.values():
-        return f"{base}/v1"
-    return f"{base}  (OpenAI clients: {base}/v1)"

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from yarl import URL
 
 from unbroken.config import values
+from unbroken.config.callers import read_callers
 from unbroken.config.journal import read_journal
 from unbroken.config.model import (
     BUILT_IN_ROUTES,
@@ -49,7 +50,7 @@ VALUES: dict[str, Callable[[str], Any]] = {
 }
 LISTS = {"allowed_hosts": values.host, "allowed_origins": values.origin}
 SECTIONS = ("defaults", "routes", "limits", "journal", "notify")
-KEYS = (*VALUES, *LISTS, *SECTIONS, "access_token", "access_token_file", "ca_file")
+KEYS = (*VALUES, *LISTS, *SECTIONS, "access_token", "access_token_file", "access_tokens", "ca_file")
 
 
 class Overrides(msgspec.Struct, frozen=True, kw_only=True):
@@ -133,6 +134,8 @@ def _read(root: Node, path: Path | None, overrides: Overrides) -> Config:
         settings["journal"] = replace(settings["journal"], store=overrides.journal)
     if overrides.access_token_file:
         settings["access_token"] = _secret_in("--access-token-file", overrides.access_token_file, sources)
+    if node := keys.get("access_tokens"):
+        settings["access_tokens"] = read_callers(node, settings["access_token"], folder, sources)
 
     defaults = _defaults(keys.get("defaults"), overrides)
     ca_file = overrides.ca_file or read_ca_file(keys, folder)
@@ -172,7 +175,7 @@ def _secret_in(flag: str, path: Path, sources: list[str]) -> Secret:
 
 
 def require_token(config: Config) -> None:
-    if config.listen.loopback or config.access_token:
+    if config.listen.loopback or config.tokens:
         return
     for route in filter(adds_a_key, config.routes.values()):
         raise ConfigError(

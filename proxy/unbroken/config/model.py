@@ -42,10 +42,11 @@ def is_loopback(host: str) -> bool:
 
 class Address(msgspec.Struct, frozen=True):
     host: str = "127.0.0.1"
+    """Empty for every interface, over IPv4 and IPv6, whichever the machine has."""
     port: int = 8741
 
     def __str__(self) -> str:
-        return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
+        return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host or '*'}:{self.port}"
 
     @property
     def loopback(self) -> bool:
@@ -54,7 +55,8 @@ class Address(msgspec.Struct, frozen=True):
     @property
     def url(self) -> str:
         """Where a client on this machine finds it."""
-        return f"http://{Address(port=self.port) if self.host in ('0.0.0.0', '::') else self}"
+        host = {"": "localhost", "0.0.0.0": "127.0.0.1", "::": "::1"}.get(self.host, self.host)
+        return f"http://{Address(host, self.port)}"
 
 
 class Cloud(StrEnum):
@@ -148,6 +150,7 @@ class Config(msgspec.Struct, frozen=True, kw_only=True):
     limits: Limits = Limits()
     journal: JournalSettings = JournalSettings()
     access_token: Secret | None = None
+    access_tokens: dict[str, tuple[Secret, ...]] = {}
     allowed_hosts: frozenset[str] = frozenset()
     allowed_origins: frozenset[str] = frozenset()
     drain: float = 600.0
@@ -155,3 +158,9 @@ class Config(msgspec.Struct, frozen=True, kw_only=True):
     notify: tuple[Secret, ...] = ()
     sources: tuple[str, ...] = ()
     """The files that it was read from."""
+
+    @property
+    def tokens(self) -> list[tuple[str, Secret]]:
+        """Every access token after its caller's name, which is empty for `access_token`."""
+        named = [(name, token) for name, tokens in self.access_tokens.items() for token in tokens]
+        return [("", self.access_token), *named] if self.access_token else named

@@ -121,10 +121,12 @@ def count(least: int, most: int = 10**9) -> Callable[[str], int]:
 
 def address(text: str) -> Address:
     plain = text.strip().lower().removeprefix("http://").rstrip("/")
-    match = re.fullmatch(r"(?:(?:\[([0-9a-f:.]+)\]|([a-z0-9._-]*)):)?(\d{1,5})", plain)
+    match = re.fullmatch(r"(?:(?:\[([0-9a-f:.]+)\]|(\*|[a-z0-9._-]*)):)?(\d{1,5})", plain)
     if not match or int(match[3]) > 65535:
-        raise ValueError(f"{text!r} is not an address; write it like 127.0.0.1:8741, [::1]:8741 or 8741")
-    return Address(match[1] or match[2] or "127.0.0.1", int(match[3]))
+        raise ValueError(
+            f"{text!r} is not an address; write it like 127.0.0.1:8741, [::1]:8741, *:8741 or 8741"
+        )
+    return Address("" if match[2] == "*" else match[1] or match[2] or "127.0.0.1", int(match[3]))
 
 
 def url(text: str) -> URL:
@@ -183,8 +185,18 @@ def secret(text: str) -> Secret:
 
 
 def secret_in(path: Path) -> Secret:
+    return secret(_secret_text(path))
+
+
+def secrets_in(path: Path) -> list[Secret]:
+    """One on each line. A comment is skipped, or it would be a token that anyone could guess."""
+    lines = map(str.strip, _secret_text(path).splitlines())
+    return [secret(line) for line in lines if line and not line.startswith("#")]
+
+
+def _secret_text(path: Path) -> str:
     try:
-        return secret(path.read_text(encoding="utf-8-sig", errors="replace"))
+        return path.read_text(encoding="utf-8-sig", errors="replace")
     except OSError as error:
         # The path stays out of the message: it may be the secret, given in its file's place.
         raise ValueError(

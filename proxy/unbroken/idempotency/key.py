@@ -54,8 +54,8 @@ def refusal(status: int, message: str, headers: dict[str, str] | None = None) ->
     return RejectedError(Rejection.IDEMPOTENCY_KEY, status, message, headers)
 
 
-async def read_key(sent: Mapping[str, str], call: Call, config: Config) -> Key | None:
-    """`sent` has the headers as they came, ours among them."""
+async def read_key(sent: Mapping[str, str], call: Call, config: Config, caller: str = "") -> Key | None:
+    """`sent` has the headers as they came, ours among them. `caller` is a name from `access_tokens`."""
     if KEY not in sent and RUN not in sent and OFFSET not in sent:
         return None
     run, offset = sent.get(RUN, ""), sent.get(OFFSET, "0")
@@ -77,8 +77,10 @@ async def read_key(sent: Mapping[str, str], call: Call, config: Config) -> Key |
         content = await in_a_thread(
             lambda: content_digest(call.body, call.headers, config.limits.request_size)
         )
+    # A name outlasts its tokens. No token holds a tab, so a name never passes for one.
+    owner = f"\t{caller}" if caller else config.access_token or ""
     found = Key(
-        _digest(key, config.access_token or "", *_credentials(call)),
+        _digest(key, owner, *_credentials(call)),
         _digest(*target, body),
         content and _digest(*target, content),
         int(offset),

@@ -42,10 +42,13 @@ class Query(msgspec.Struct, frozen=True, kw_only=True):
 
     limit: int = 50
     after: int | None = None
+    before: int | None = None
+    """A position, for the next page of the latest."""
     since: float | None = None
     until: float | None = None
     outcomes: frozenset[str] = frozenset()
     route: str | None = None
+    caller: str | None = None
     model: str | None = None
     upstream: str | None = None
     cause: str | None = None
@@ -56,6 +59,7 @@ class Query(msgspec.Struct, frozen=True, kw_only=True):
             and (self.until is None or record.time < self.until)
             and (not self.outcomes or (record.outcome or RUNNING) in self.outcomes)
             and self.route in (None, record.route)
+            and self.caller in (None, record.caller)
             and self.model in (None, record.model)
             and self.upstream in (None, *(attempt.upstream for attempt in record.attempts))
             and self.cause in (None, *(attempt.cause for attempt in record.attempts))

@@ -1,14 +1,17 @@
-"""One turn's record, told as text."""
+"""One turn's record, told in words. `show` and the status page share them."""
 
 from collections.abc import Iterator
 from datetime import datetime
 
+import msgspec
+
 from unbroken.journal.advice import remedy_for
 from unbroken.journal.store import RUNNING
+from unbroken.recovery.explain import CAUSES
 from unbroken.recovery.failures import Cause, Reason
 from unbroken.recovery.rungs import Rung
 from unbroken.telemetry.logs import printable
-from unbroken.telemetry.record import AttemptRecord, Record, Stage
+from unbroken.telemetry.record import AttemptRecord, Outcome, Record, Rejection, Stage
 
 _RUNGS = {
     Rung.HELD: "text waits for the end",
@@ -26,6 +29,32 @@ _REASONS = {
     Reason.SHUTDOWN: "the proxy was shutting down",
     Reason.INTERNAL: "the proxy met a bug",
 }
+_REJECTIONS = {
+    Rejection.BAD_REQUEST: "it was not valid, or no upstream serves its model; the client's error says which",
+    Rejection.UNKNOWN_ROUTE: "its path names no route; put a route's name in the client's base URL",
+    Rejection.ACCESS_TOKEN: "it had no valid access token; send one as the API key, or in Unbroken-Token",
+    Rejection.HOST: "it used a name for the proxy that is not in allowed_hosts",
+    Rejection.ORIGIN: "it came from a web page that is not in allowed_origins",
+    Rejection.WEBSOCKET: "it asked for a WebSocket, in which nothing can be recovered; clients then use HTTP",
+    Rejection.SHUTDOWN: "the proxy was shutting down",
+    Rejection.IDEMPOTENCY_KEY: "its Idempotency-Key could not be honoured; the client's error says why",
+}
+_BY_STATUS = {
+    401: "Check the API key.",
+    402: "Check the account's credit.",
+    403: "Check what the API key may use.",
+    404: "Check the model's name and the base URL.",
+}
+
+
+class Story(msgspec.Struct, frozen=True):
+    facts: dict[str, str]
+    moments: list[tuple[float, str]]
+    reason: str | None
+    """Why it was not retried, in a few words."""
+    why: str | None
+    """What kept it from an answer, in whole sentences."""
+    advice: str | None
 
 
 def started_at(record: Record) -> str:
@@ -33,12 +62,21 @@ def started_at(record: Record) -> str:
 
 
 def timeline(record: Record) -> str:
+    told = story(record)
+    lines = [f"{name:<11}{value}" for name, value in told.facts.items()]
+    lines += ["", *(f"{time:9.3f}s  {text}" for time, text in told.moments), ""]
+    lines += [f"{name:<11}{text}" for name, text in (("why", told.why), ("advice", told.advice)) if text]
+    return "\n".join(map(printable, lines)).rstrip()
+
+
+def story(record: Record) -> Story:
     usage = record.usage
     tokens = {"in": usage.input_tokens, "out": usage.output_tokens} if usage else {}
     facts = {
         "request": record.id,
         "started": started_at(record),
         "call": " ".join(filter(None, (record.method, record.route, record.dialect, record.model))),
+        "caller": record.caller,
         "hold": record.streaming and record.hold,
         "rung": record.rung and f"{record.rung} ({_RUNGS[record.rung]})",
         "outcome": record.outcome or RUNNING,
@@ -52,14 +90,40 @@ def timeline(record: Record) -> str:
         "tokens": ", ".join(f"{count} {way}" for way, count in tokens.items() if count is not None),
         "capture": record.capture and f"sha256:{record.capture}",
     }
-    lines = [f"{name:<11}{value}" for name, value in facts.items() if value]
     moments = sorted(_moments(record), key=lambda moment: moment[0])
     if record.duration or (record.status and not record.attempts):
         moments.append((record.duration, f"end: {record.outcome or RUNNING}"))
-    lines += ["", *(f"{time:9.3f}s  {text}" for time, text in moments)]
+    elif record.seen:
+        moments = sorted([*moments, (record.seen, "still running")], key=lambda moment: moment[0])
+    known = {name: str(value) for name, value in facts.items() if value}
+    return Story(known, moments, record.reason and _because(record.reason), _why(record), _advice(record))
+
+
+def _why(record: Record) -> str | None:
+    if record.rejection:
+        because = _REJECTIONS.get(record.rejection) or f"it went beyond limits.{record.rejection}"
+        return f"The proxy refused the request: {because}."
+    if record.outcome is Outcome.INTERRUPTED:
+        return "The proxy's process died while the request ran."
+    if record.outcome is Outcome.CLIENT_LEFT:
+        return "The client hung up before the answer was complete."
+    if record.reason is None:
+        return None
+    last = record.attempts[record.answering] if record.attempts else None
+    if last is None or last.cause is None:
+        return f"The request was given up, because {_because(record.reason)}."
+    what = CAUSES[last.cause]
+    detail = ", ".join(
+        filter(None, (f"HTTP {last.status}" if last.cause is Cause.STATUS else None, last.code))
+    )
+    happened = f"{what[0].upper()}{what[1:]}{detail and f' ({detail})'}"
+    return f"{happened}. There was no further attempt, because {_because(record.reason)}."
+
+
+def _advice(record: Record) -> str | None:
     if remedy := remedy_for(record):
-        lines += ["", f"{'advice':<11}{remedy.saves('this turn')}. {remedy.why}"]
-    return "\n".join(map(printable, lines)).rstrip()
+        return f"{remedy.saves('this turn')}. {remedy.why}"
+    return _BY_STATUS.get(record.status or 0) if record.outcome is Outcome.PROVIDER_ERROR else None
 
 
 def _moments(record: Record) -> Iterator[tuple[float, str]]:

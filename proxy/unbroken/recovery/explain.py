@@ -3,7 +3,7 @@
 from unbroken.recovery.events import METADATA, TEXT, TOOL, UNKNOWN
 from unbroken.recovery.failures import STALLS, Cause, Failure, Phase, Problem, Reason
 
-_CAUSES = {
+CAUSES = {
     Cause.CONNECT: "the upstream could not be reached",
     Cause.TLS: "the TLS handshake with the upstream failed (for a private CA, set ca_file)",
     Cause.PROXY: "an HTTP proxy refused the connection (see HTTPS_PROXY or HTTP_PROXY, and its password)",
@@ -47,7 +47,7 @@ def explain(
         return Problem(503, f"unbroken: {advice}", overload=False)
     detail = ", ".join(str(fact) for fact in (failure.status, failure.code) if fact)
     words = f' Its words: "{failure.message}"' if failure.message else ""
-    what = f"{_CAUSES[failure.cause]} (cause: {failure.cause}{detail and ', ' + detail}; phase: {phase})"
+    what = f"{CAUSES[failure.cause]} (cause: {failure.cause}{detail and ', ' + detail}; phase: {phase})"
     if failure.is_refusal:
         return Problem(failure.status or 400, failure.message or f"unbroken: {what}.", failure.code)
     if failure.cause in STALLS:

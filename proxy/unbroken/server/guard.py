@@ -1,4 +1,4 @@
-"""Who may use the proxy: holders of the access token if there is one, and never a web page."""
+"""Who may use the proxy: holders of an access token if there is one, and never a web page."""
 
 import base64
 import hmac
@@ -9,45 +9,74 @@ from urllib.parse import unquote
 from aiohttp import web
 
 from unbroken.config import Config
-from unbroken.config.model import is_loopback
+from unbroken.config.model import Secret, is_loopback
 from unbroken.server.rejection import RejectedError
 from unbroken.telemetry.record import Rejection
 from unbroken.upstreams.headers import KEY_HEADERS, KEY_PARAMETERS, Headers, split_query
 
 TOKEN_HEADER = "Unbroken-Token"
+_NEEDS_TOKEN = f"this proxy needs its access token, as the API key or in the {TOKEN_HEADER} header"
 
 
-def take_token(config: Config, headers: Headers, query: str) -> tuple[bool, str]:
-    """Remove the access token from wherever a key can be. Returns if it was there, and the query left."""
-    token = config.access_token
-    if token is None:
-        return False, query
-    found = False
+def take_token(config: Config, headers: Headers, query: str) -> tuple[str | None, str]:
+    """Remove every access token from wherever a key can be.
+
+    Returns the first one's caller, which is empty for `access_token` and None for nobody, and the query left.
+    """
+    tokens = config.tokens
+    if not tokens:
+        return None, query
+    callers = []
     for name in (TOKEN_HEADER, *KEY_HEADERS):
-        if any(_matches(token, _key_in(value)) for value in headers.getall(name, ())):
+        if found := [c for value in headers.getall(name, ()) for c in _holders(tokens, _key_in(value))]:
             del headers[name]
-            found = True
-    parameters = split_query(query)
-    kept = [
-        p
-        for name, p in parameters
-        if name not in KEY_PARAMETERS or not _matches(token, unquote(p[len(name) + 1 :]))
-    ]
-    return (found, query) if len(kept) == len(parameters) else (True, "&".join(kept))
+            callers += found
+    parameters, kept = split_query(query), []
+    for name, parameter in parameters:
+        if name in KEY_PARAMETERS and (found := _holders(tokens, unquote(parameter[len(name) + 1 :]))):
+            callers += found
+        else:
+            kept.append(parameter)
+    return next(iter(callers), None), query if len(kept) == len(parameters) else "&".join(kept)
+
+
+def check_visitor(config: Config, request: web.BaseRequest) -> bool:
+    """For metrics and the status page. Returns whether it has a token."""
+    caller, _ = take_token(config, request.headers.copy(), request.raw_path.partition("?")[2])
+    check_origin(config, request, own_page=True)
+    if caller is None:
+        check_host(config, request)
+    return caller is not None
+
+
+def check_reader(config: Config, request: web.BaseRequest) -> None:
+    """The status page tells of everyone's requests."""
+    if check_visitor(config, request) or config.listen.loopback:
+        return
+    if config.tokens and request.headers.get("Accept") in ("application/json", "text/event-stream"):
+        # The open page's own requests. A challenge would leave them hanging behind a password box.
+        raise RejectedError(Rejection.ACCESS_TOKEN, 401, _NEEDS_TOKEN)
+    require_token(not config.tokens)
+    # A port forward passes. A reverse proxy on this machine sends another Host, or says for whom it asks.
+    relayed = "Forwarded" in request.headers or "X-Forwarded-For" in request.headers
+    if relayed or request.remote not in ("127.0.0.1", "::1") or not is_loopback(_host_of(request)):
+        message = (
+            "with no access token set, the status page opens only on the proxy's own machine, as localhost. "
+            "Forward a port to it (ssh -L, kubectl port-forward), or set access_token"
+        )
+        raise RejectedError(Rejection.ACCESS_TOKEN, 403, message)
 
 
 def require_token(authorised: bool) -> None:
     if not authorised:
-        message = f"this proxy needs its access token, as the API key or in the {TOKEN_HEADER} header"
         raise RejectedError(
-            Rejection.ACCESS_TOKEN, 401, message, {"WWW-Authenticate": 'Basic realm="unbroken"'}
+            Rejection.ACCESS_TOKEN, 401, _NEEDS_TOKEN, {"WWW-Authenticate": 'Basic realm="unbroken"'}
         )
 
 
 def check_host(config: Config, request: web.BaseRequest) -> None:
     """A page that rebinds its own name to this machine still sends that name."""
-    header = request.headers.get("Host", "localhost").lower()
-    host = header[1:].partition("]")[0] if header.startswith("[") else header.partition(":")[0].rstrip(".")
+    host = _host_of(request)
     if host in ("127.0.0.1", config.listen.host) or is_loopback(host) or _is_address(host):
         return
     if not any(fnmatchcase(host, pattern) for pattern in config.allowed_hosts):
@@ -71,6 +100,11 @@ def check_origin(config: Config, request: web.BaseRequest, own_page: bool) -> st
     )
 
 
+def _host_of(request: web.BaseRequest) -> str:
+    header = request.headers.get("Host", "localhost").lower()
+    return header[1:].partition("]")[0] if header.startswith("[") else header.partition(":")[0].rstrip(".")
+
+
 def _key_in(value: str) -> str:
     scheme, _, rest = value.partition(" ")
     if scheme.lower() == "basic":  # what a browser sends for the status page
@@ -81,8 +115,9 @@ def _key_in(value: str) -> str:
     return rest.strip() if scheme.lower() == "bearer" else value
 
 
-def _matches(token: str, offered: str) -> bool:
-    return hmac.compare_digest(token.encode(), offered.encode(errors="replace"))
+def _holders(tokens: list[tuple[str, Secret]], offered: str) -> list[str]:
+    sent = offered.encode(errors="replace")
+    return [caller for caller, token in tokens if hmac.compare_digest(token.encode(), sent)]
 
 
 def _is_address(host: str) -> bool:

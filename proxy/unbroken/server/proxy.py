@@ -27,6 +27,7 @@ from unbroken.server.services import Services
 from unbroken.server.sharing import share_breakers
 from unbroken.server.turns import setting_for
 from unbroken.status import status_pages
+from unbroken.status.page import for_a_browser
 from unbroken.telemetry.logs import log
 from unbroken.telemetry.record import Outcome, Record, Rejection, new_request_id
 from unbroken.transport.descriptors import room
@@ -46,7 +47,7 @@ class Proxy:
     def __init__(self, config: Config) -> None:
         self.services = services = Services(open_store(config.journal))
         self.turns = services.turns
-        self.pages: dict[str, Handler] = status_pages(services, self.turns)
+        self.pages: dict[str, Handler] = status_pages(services, lambda: self.config)
         """What answers under /_unbroken/, by the path's next segment."""
         self.ready = True
         self.accepting = True
@@ -71,6 +72,7 @@ class Proxy:
         """Running requests keep the configuration that they started with."""
         self.config = config
         self.services.metrics.expect(config)
+        self.services.spending.expect(config)
         self.services.client.forget_certificates()
         if config.notify and self.notifier is None:
             self.notifier = Notifier(self.services, lambda: self.config)
@@ -85,10 +87,12 @@ class Proxy:
     async def handle(self, request: web.BaseRequest) -> web.StreamResponse:
         path, _, query = request.raw_path.partition("?")
         if path[1:].partition("/")[0] in OWN_PATHS:
-            response = await self._handle_own(request, path, query)
+            response = await self._handle_own(request, path)
             if not self.ready:  # or a regular probe would keep the drain waiting for its next request
                 response.force_close()
             return response
+        if (aside := for_a_browser(self.config, request, path)) is not None:
+            return aside
 
         config, started = self.config, self.services.loop.time()
         record = Record(new_request_id(), time.time(), request.method)
@@ -135,25 +139,20 @@ class Proxy:
         response.headers["Unbroken-Request-Id"] = new_request_id()
         return response
 
-    async def _handle_own(self, request: web.BaseRequest, path: str, query: str) -> web.StreamResponse:
-        config = self.config
+    async def _handle_own(self, request: web.BaseRequest, path: str) -> web.StreamResponse:
+        section, _, rest = path[1:].partition("/")
+        page = self.pages.get(rest.partition("/")[0]) if section == "_unbroken" else None
         try:
-            authorised, _ = guard.take_token(config, request.headers.copy(), query)
-            if path not in ("/healthz", "/readyz"):
-                guard.check_origin(config, request, own_page=True)
-                if not authorised:
-                    guard.check_host(config, request)
-            section, _, rest = path[1:].partition("/")
-            page = self.pages.get(rest.partition("/")[0]) if section == "_unbroken" else None
-            if page is None:
-                return await self.handle_admin(request)
-            guard.require_token(authorised or config.listen.loopback)
+            if page:
+                guard.check_reader(self.config, request)
+            elif path not in ("/healthz", "/readyz"):
+                guard.check_visitor(self.config, request)
         except RejectedError as rejected:
             headers = {**rejected.headers, "Unbroken-Request-Id": new_request_id()}
             return web.Response(
                 text=rejected.problem.message, status=rejected.problem.status, headers=headers
             )
-        response = await page(request)
+        response = await (page or self.handle_admin)(request)
         if not response.prepared:
             response.headers["Unbroken-Request-Id"] = new_request_id()
         return response
@@ -169,8 +168,9 @@ class Proxy:
         body: Share,
     ) -> None:
         headers = end_to_end(request.headers)
-        authorised, query = guard.take_token(config, headers, query)
-        if not authorised:
+        caller, query = guard.take_token(config, headers, query)
+        record.caller = caller or ""
+        if caller is None:
             guard.check_host(config, request)
         if origin := guard.check_origin(config, request, own_page=False):
             outlet.own_headers |= {
@@ -180,7 +180,7 @@ class Proxy:
             if request.method == "OPTIONS" and "Access-Control-Request-Method" in headers:
                 record.outcome = Outcome.OK
                 return await outlet.answer(204, _preflight(headers), b"")
-        guard.require_token(authorised or config.access_token is None)
+        guard.require_token(caller is not None or not config.tokens)
 
         route, rest = find_route(config, path)
         record.route = route.label
@@ -193,7 +193,7 @@ class Proxy:
             return await relay_websocket(request, call, outlet, record, config.limits, self.services.client)
 
         call.body = await intake.read_body(request, config.limits, body)
-        key = await read_key(request.headers, call, config)
+        key = await read_key(request.headers, call, config, record.caller)
         await intake.understand(call, config.limits, body, self.services.aliases)
         record.dialect, record.model = call.dialect.name if call.dialect else None, call.facts.model
         record.streaming, record.hold = call.facts.streaming, hold_name(policy.hold)

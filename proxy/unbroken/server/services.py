@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Callable
 from contextlib import suppress
 
+from unbroken.journal.heartbeat import Heartbeat
 from unbroken.journal.recorder import Journal
 from unbroken.journal.store import Query, Store, StoreError
 from unbroken.recovery.memory import Pool
@@ -12,6 +13,7 @@ from unbroken.server.aliases import Alias, Aliases, JournalledAliases
 from unbroken.telemetry.logs import RequestLog, log
 from unbroken.telemetry.metrics import Metrics
 from unbroken.telemetry.record import Observer, Record
+from unbroken.telemetry.spending import Spending
 from unbroken.transport.client import Client
 from unbroken.transport.driver import Driver
 from unbroken.transport.sleep import SleepWatch
@@ -31,7 +33,9 @@ class Services:
         self.metrics = Metrics(self.health)
         self.journal = Journal(store, self.metrics)
         self.aliases: Aliases = JournalledAliases(self.journal)
-        self.observers: list[Observer] = [self.health, self.metrics, RequestLog(), self.journal]
+        self.spending = Spending(self.metrics)
+        self.observers: list[Observer] = [Heartbeat(self.journal.advanced)] if store else []
+        self.observers += [self.health, self.metrics, self.spending, RequestLog(), self.journal]
         self.turns: dict[str, Driver] = {}
         self.sleep = SleepWatch(self._woke)
         self._recalling = asyncio.create_task(self._recall_habits())

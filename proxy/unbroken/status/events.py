@@ -1,12 +1,15 @@
 """/_unbroken/events: live progress, as server-sent events."""
 
 import asyncio
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 
 import msgspec
 from aiohttp import web
 
+from unbroken.config import Config
+from unbroken.server.guard import check_reader
+from unbroken.server.rejection import RejectedError
 from unbroken.status.progress import checkpoint, progress
 from unbroken.telemetry.record import Observer, Record, new_request_id
 from unbroken.transport.driver import Driver
@@ -35,8 +38,9 @@ class _Watcher:
 
 
 class Events(Observer):
-    def __init__(self, turns: Mapping[str, Driver]) -> None:
+    def __init__(self, turns: Mapping[str, Driver], config: Callable[[], Config]) -> None:
         self._turns = turns
+        self._config = config
         self._watchers: set[_Watcher] = set()
 
     def advanced(self, record: Record) -> None:
@@ -60,17 +64,18 @@ class Events(Observer):
             watcher.unread += _event("stage", progress(turn.record))
         self._watchers.add(watcher)
         try:
-            with suppress(ConnectionError):
+            with suppress(ConnectionError, RejectedError):
                 await response.prepare(request)
-                await self._feed(watcher, response)
+                await self._feed(watcher, request, response)
         finally:
             self._watchers.remove(watcher)
         return response
 
-    async def _feed(self, watcher: _Watcher, response: web.StreamResponse) -> None:
+    async def _feed(self, watcher: _Watcher, request: web.BaseRequest, response: web.StreamResponse) -> None:
         clock = asyncio.get_running_loop().time
         last = clock()
         while True:
+            check_reader(self._config(), request)  # a reload may have withdrawn its token
             watcher.news.clear()
             if (now := clock()) >= last + CHECKPOINT_EVERY:
                 points = (

@@ -5,7 +5,14 @@ from functools import cache
 from hashlib import sha256
 from pathlib import Path
 
+import msgspec
 from aiohttp import web
+from yarl import URL
+
+from unbroken.config import Config
+from unbroken.config.model import ROOT
+
+_SCRIPTS = ("elements.js", "turns.js", "page.js")  # they become one module
 
 
 async def handle(request: web.BaseRequest) -> web.StreamResponse:
@@ -18,9 +25,32 @@ async def handle(request: web.BaseRequest) -> web.StreamResponse:
     return web.Response(text=html, content_type="text/html", headers=headers)
 
 
+def as_json(data: object, status: int = 200) -> web.Response:
+    headers = {"Cache-Control": "no-store", "X-Content-Type-Options": "nosniff"}
+    body = msgspec.json.encode(data)
+    return web.Response(status=status, body=body, content_type="application/json", headers=headers)
+
+
+def for_a_browser(config: Config, request: web.BaseRequest, path: str) -> web.Response | None:
+    """Answers what a browser asks for by itself, which is no turn. A route at the root keeps its `/`."""
+    if path not in ("/", "/favicon.ico") or request.method != "GET":
+        return None
+    unrouted = ROOT not in config.routes
+    if path == "/favicon.ico":
+        refused = unrouted or request.headers.get("Sec-Fetch-Site") == "same-origin"
+        return web.Response(status=404) if refused else None
+    if unrouted and "text/html" in request.headers.get("Accept", ""):
+        return web.Response(
+            status=302, headers={"Location": str(URL("_unbroken/").with_query(request.query))}
+        )
+    return None
+
+
 @cache
 def _assemble() -> tuple[str, str]:
-    html, style, script = (Path(__file__).with_suffix(s).read_text("utf-8") for s in (".html", ".css", ".js"))
+    files = (Path(__file__).with_name(name) for name in ("page.html", "page.css", *_SCRIPTS))
+    html, style, *scripts = (file.read_text("utf-8") for file in files)
+    script = "\n".join(scripts)
     html = html.replace("<style></style>", f"<style>{style}</style>")
     html = html.replace("<script></script>", f'<script type="module">{script}</script>')
     own = f"style-src {_source(style)}; script-src {_source(script)}; connect-src 'self'; img-src data:"

@@ -25,6 +25,10 @@ class Checkpoint(Progress):
     since_output: float | None = None
     """Seconds; None if this attempt has had none."""
     since_bytes: float | None = None
+    white_space: bool = False
+    """The model has been writing nothing else for long, which counts as silence."""
+    opaque: bool = False
+    """The body is no stream of a known API, so its output cannot be told from keep-alives."""
 
 
 def progress(record: Record) -> Progress:
@@ -48,7 +52,10 @@ def checkpoint(driver: Driver, since: float, now: float) -> Checkpoint:
         return point
     # The watchdog counts from the attempt's start, and from its headers, before anything has come.
     watchdog = attempt.watchdog
-    if attempt.has_output if attempt.expects_events else attempt.record.bytes:
+    point.opaque = not attempt.expects_events
+    if attempt.stream and attempt.has_output:
+        point.white_space = attempt.stream.white_space.endless
+        attempt.stream.sample()  # by itself, the turn looks for white space less often than we report
         point.output_advanced = watchdog.last_output > since
         point.since_output = round(max(now - watchdog.last_output, 0), 3)
     heard = max(watchdog.last_bytes, watchdog.last_output)

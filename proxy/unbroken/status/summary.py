@@ -1,67 +1,56 @@
-"""/_unbroken/status: all that the page shows, as JSON."""
+"""/_unbroken/status: the totals, live streams, breakers and advice, as JSON."""
 
 import time
-from collections import Counter, deque
-from collections.abc import Mapping
-from contextlib import suppress
+from collections import Counter
+from collections.abc import Callable
 from itertools import islice
 from typing import Any
 
-import msgspec
 from aiohttp import web
 
 from unbroken import __version__
+from unbroken.config import Config
 from unbroken.journal.advice import advise
-from unbroken.journal.store import Query, StoreError
 from unbroken.server.services import Services
 from unbroken.status.events import CHECKPOINT_EVERY
+from unbroken.status.first_steps import base_url, trial
+from unbroken.status.history import History
+from unbroken.status.page import as_json
 from unbroken.status.progress import checkpoint
-from unbroken.telemetry.record import Observer, Outcome, Record
-from unbroken.transport.driver import Driver
+from unbroken.status.turns import LISTED
+from unbroken.telemetry.record import Outcome, Record
 
-CONSIDERED = 1000
-LISTED = 50
-_REMEMBERED = 200  # for when the journal is off, down, or a moment behind
+_ORIGIN = "{origin}"  # only the reader knows the address at which it reaches the proxy
 
 
-class Summary(Observer):
-    def __init__(self, services: Services, turns: Mapping[str, Driver]) -> None:
+class Summary:
+    def __init__(self, services: Services, history: History, config: Callable[[], Config]) -> None:
         self._services = services
-        self._turns = turns
-        self._latest: deque[Record] = deque(maxlen=_REMEMBERED)
-
-    def finished(self, record: Record) -> None:
-        self._latest.append(record)
+        self._history = history
+        self._config = config
 
     async def handle(self, request: web.BaseRequest) -> web.StreamResponse:
-        records, journal, now = await self._ended(), self._services.journal, self._services.loop.time()
+        records, journal, turns = await self._history.latest(), self._services.journal, self._services.turns
+        config, now = self._config(), self._services.loop.time()
         summary = {
             "version": __version__,
             "time": time.time(),
             "journal": {"store": journal.store and journal.store.name, "trouble": journal.trouble},
-            "running": len(self._turns),
-            "live": [
-                checkpoint(t, now - CHECKPOINT_EVERY, now) for t in islice(self._turns.values(), LISTED)
-            ],
+            "routes": {route.label: base_url(_ORIGIN, route) for route in config.routes.values()},
+            "trial": trial(_ORIGIN, config),
+            "callers": list(config.access_tokens),
+            "running": len(turns),
+            "live": [checkpoint(t, now - CHECKPOINT_EVERY, now) for t in islice(turns.values(), LISTED)],
             "outcomes": Counter(record.outcome for record in records),
+            "models": [
+                model for model, _ in Counter(r.model for r in records if r.model).most_common(LISTED)
+            ],
             "recent": records[:LISTED],
             "breakers": self._breakers(now),
             "cuts": _cuts(records),
             "advice": advise(records),
         }
-        headers = {"Cache-Control": "no-store", "X-Content-Type-Options": "nosniff"}
-        return web.Response(
-            body=msgspec.json.encode(summary), content_type="application/json", headers=headers
-        )
-
-    async def _ended(self) -> list[Record]:
-        """Newest first."""
-        records = {}
-        with suppress(StoreError):
-            entries = await self._services.journal.ask(lambda store: store.records(Query(limit=CONSIDERED)))
-            records = {record.id: record for _, record in entries if record.outcome}
-        records |= {record.id: record for record in self._latest}
-        return sorted(records.values(), key=lambda r: r.time + r.duration, reverse=True)[:CONSIDERED]
+        return as_json(summary)
 
     def _breakers(self, now: float) -> list[dict[str, Any]]:
         breakers = sorted(

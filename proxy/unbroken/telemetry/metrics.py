@@ -25,6 +25,7 @@ SECONDS = (0.1, 0.25, 0.5, 1, 2.5, 5, 10, 20, 45, 90, 180, 360, 900)
 BREAKER_STATES = {"closed": 0, "half-open": 1, "open": 2}
 _OUTCOMES = tuple(outcome for outcome in Outcome if outcome is not Outcome.INTERRUPTED)
 _RESULTS = ("answered", "cut", "error", "abandoned", "lost")
+_STATUSES = ("400", "401", "402", "403", "404", "429", "other")
 
 
 class _Registry(CollectorRegistry):
@@ -54,6 +55,7 @@ class Metrics(Observer):
         )
         self._refusals = self.counter("refusals", "Failures not re-issued, by reason.", "route", "reason")
         self._rejections = self.counter("rejections", "Requests stopped by a limit or guard.", "reason")
+        self._errors = self.counter("provider_errors", "Providers' errors, passed on.", "route", "status")
         self._sealed = self.counter("sealed_fragments", "Thinking handed over as a sealed fragment.", "route")
         self._retracted = self.counter("retractions", "Cut text that a client was made to discard.", "route")
         self._discarded = self.counter("discarded_output_bytes", "Output generated in vain.", "route")
@@ -76,6 +78,7 @@ class Metrics(Observer):
     def expect(self, config: Config) -> None:
         """Start series at zero, or `increase()` would miss their first event."""
         self._breakers.config = config
+        self._requests.labels("", Outcome.REJECTED)
         for rejection in Rejection:
             self._rejections.labels(rejection)
         for result in ("applied", "refused"):
@@ -83,6 +86,8 @@ class Metrics(Observer):
         for route in config.routes.values():
             for outcome in _OUTCOMES:
                 self._requests.labels(route.label, outcome)
+            for status in _STATUSES:
+                self._errors.labels(route.label, status)
             for reason in Reason:
                 self._refusals.labels(route.label, reason)
             self._sealed.labels(route.label)
@@ -111,6 +116,9 @@ class Metrics(Observer):
         if not record.attempts:
             return
 
+        if record.outcome is Outcome.PROVIDER_ERROR:
+            status = str(record.status if record.status != 200 else record.attempts[-1].status)
+            self._errors.labels(route, status if status in _STATUSES else "other").inc()
         self._duration.labels(route).observe(record.duration)
         for number, attempt in enumerate(record.attempts):
             if attempt.hedge:

@@ -37,6 +37,8 @@ class Record(Report, omit_defaults=True):
     """Unix time of the request's start."""
     method: str
     route: str = ""
+    caller: str = ""
+    """Its name in `access_tokens`."""
     dialect: str | None = None
     model: str = ""
     streaming: bool = False
@@ -46,6 +48,8 @@ class Record(Report, omit_defaults=True):
     rejection: Rejection | None = None
     status: int | None = None
     duration: float = 0.0
+    seen: float = 0.0
+    """Until it ends: its age when it was last known to run."""
     replay_of: str | None = None
     """The request whose generation answered this one, through an `Idempotency-Key`."""
     detached: float | None = None

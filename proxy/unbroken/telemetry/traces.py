@@ -41,6 +41,7 @@ class Traces(Observer):
                 "gen_ai.usage.input_tokens": record.usage.input_tokens if record.usage else None,
                 "gen_ai.usage.output_tokens": record.usage.output_tokens if record.usage else None,
                 "unbroken.request_id": record.id,
+                "unbroken.caller": record.caller,
             }
             | {f"unbroken.{key}": getattr(record, key) for key in ("dialect", "outcome", "reason", "sealed")}
         )

@@ -69,7 +69,11 @@ class RedisStore(Store):
 
     async def records(self, query: Query) -> list[Entry]:
         if query.after is None:
-            command, start, end = "ZREVRANGEBYSCORE", "+inf", "-inf"
+            command, start, end = (
+                "ZREVRANGEBYSCORE",
+                "+inf" if query.before is None else f"({query.before}",
+                "-inf",
+            )
         else:
             command, start, end = "ZRANGEBYSCORE", f"({query.after}", "+inf"
         entries: list[Entry] = []

@@ -24,9 +24,11 @@ _WRITE_RECORDS = """
 """
 _FILTERS = {
     "after": "position > :after",
+    "before": "position < :before",
     "since": "time >= :since",
     "until": "time < :until",
     "route": "route = :route",
+    "caller": "json_extract(record, '$.caller') = :caller",  # it has no column in this version of the format
     "model": "model = :model",
     "upstream": "instr(upstreams, ' ' || :upstream || ' ')",
     "cause": "instr(causes, ' ' || :cause || ' ')",

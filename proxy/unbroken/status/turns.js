@@ -1,0 +1,152 @@
+// The list of turns. What it shows is in the address after `#`, so every view of it has a link.
+
+const FILTERS = ["id", "outcome", "route", "caller", "model"];
+const view = () => new URLSearchParams(location.hash.slice(1));
+
+function failure({ cause, status, code, phase }) {
+  const what = cause === "status" ? `HTTP ${status}` : words(cause);
+  return `${what}${code ? ` (${code})` : ""}${cause === "status" ? "" : ` in ${words(phase)}`}`;
+}
+
+function track({ attempts = [], stages = [], duration: known, seen = 0 }) {
+  // An interrupted turn has no end, so it is drawn a little past the last thing known of it.
+  const total = known || 1.1 * Math.max(0.001, seen, ...stages.map(([time]) => time));
+  const spans = stages.map(([from, stage], i) => ({ stage, from, to: stages[i + 1]?.[0] ?? total }));
+  const place = (element, from, to) => styled(element, { left: percent(from, total), width: percent(to - from, total) });
+  const element = h("div", "track");
+  for (const { stage, from, to } of spans) {
+    if (stage === "backing_off") element.append(place(h("i", stage), from, to));
+  }
+  for (const { start, age, cause } of attempts) {
+    const end = Math.min(age || cause || known ? start + (age ?? 0) : total, total);
+    const parts = spans
+      .map(({ stage, from, to }) => [stage, Math.min(to, end) - Math.max(from, start)])
+      .filter(([stage, length]) => length > 0 && stage !== "backing_off")
+      .map(([stage, length]) => styled(h("i", stage), { width: percent(length, end - start) }));
+    element.append(place(h("div", "attempt", ...parts), start, end));
+    if (cause) element.append(styled(h("i", "cut"), { left: percent(end, total) }));
+  }
+  return element;
+}
+
+function gist(turn, story) {
+  if (turn.rejection || turn.outcome === "interrupted") return story.why;
+  if (turn.replay_of) return `from the generation of ${turn.replay_of}`;
+  const steps = (turn.attempts ?? []).filter((attempt) => attempt.cause).map(failure);
+  if (turn.unprotected) steps.unshift("not protected");
+  if (turn.attempts?.some((attempt) => attempt.hedge)) steps.push("hedged");
+  if (turn.sealed) steps.push("sealed");
+  if (turn.retracted) steps.push("text retracted");
+  if (turn.upstream) steps.push(`answered by ${turn.upstream}`);
+  if (story.reason) steps.push(`not retried: ${story.reason}`);
+  return steps.join(" → ");
+}
+
+function lasted({ outcome, duration: known = 0, seen = 0, stages = [] }) {
+  if (outcome && outcome !== "interrupted") return duration(known);
+  const least = Math.max(seen, ...stages.map(([time]) => time));
+  return least < 1 ? "unknown" : `over ${least < 100 ? `${Math.floor(least)} s` : duration(least)}`;
+}
+
+// Its address leaves out the query, so that a copied link never holds a token.
+function link(text, parameters) {
+  const element = h("a", "", text);
+  element.href = `${location.pathname}#${parameters}`;
+  element.addEventListener("click", (event) => {
+    if (event.ctrlKey || event.metaKey || event.shiftKey) return;
+    event.preventDefault();
+    location.hash = parameters;
+  });
+  return element;
+}
+
+function opened({ record, story, command }) {
+  const started = new Date(record.time * 1000).toLocaleString("en-GB", { dateStyle: "medium", timeStyle: "long" });
+  const facts = { ...story.facts, request: link(record.id, new URLSearchParams({ id: record.id })), started };
+  const pairs = (entries) => entries.flatMap(([name, value]) => [h("dt", "", name), h("dd", "", value)]);
+  return h(
+    "div",
+    "story",
+    story.why && h("p", "why", story.why),
+    story.advice && h("p", "remedy", story.advice),
+    h("dl", "facts", ...pairs(Object.entries(facts))),
+    h("dl", "moments", ...pairs(story.moments.map(([time, text]) => [`${time.toFixed(3)} s`, text]))),
+    command && h("code", "command", command),
+  );
+}
+
+// A turn that runs changes, and any other is drawn once.
+const rowId = ({ record }) => `${record.id}-${record.outcome ?? `${record.stages?.length}-${record.seen}`}`;
+
+function turnRow(told) {
+  const turn = told.record;
+  const timeline = h("div", "", turn.attempts ? track(turn) : null, h("div", "clip faint", gist(turn, told.story)));
+  const started = new Date(turn.time * 1000);
+  const today = started.toDateString() === new Date().toDateString();
+  const when = today ? started.toLocaleTimeString("en-GB") : started.toLocaleDateString("en-GB", { day: "numeric", month: "short" });
+  const summary = h("summary", "row", pill(turn.outcome ?? "running"), who(turn), timeline, twoLines(lasted(turn), when, "right"));
+  return Object.assign(h("details", "", summary, opened(told)), { id: rowId(told), open: view().has("id") });
+}
+
+function showTurns({ turns = [], older, error }) {
+  const list = $("recent");
+  const newest = view();
+  newest.delete("before");
+  onChange("pages", [location.hash, older], () => {
+    const next = new URLSearchParams([...newest, ["before", older]]);
+    const links = [view().size && link("All turns", ""), view().has("before") && link("Newest", newest), older && link("Older", next)];
+    $("pages").replaceChildren(...links.filter(Boolean));
+  });
+  if (!turns.length) {
+    const none = view().has("id") ? "No turn has this id. Another replica may have it, or it is too old." : "No turn matches.";
+    return fill("recent", [], null, error ?? (view().size ? none : "No turns yet. Each request will show here."));
+  }
+  const rows = turns.map((told) => $(rowId(told)) ?? turnRow(told));
+  for (const child of [...list.children]) if (!rows.includes(child)) child.remove();
+  rows.forEach((row, i) => list.children[i] === row || list.insertBefore(row, list.children[i] ?? null));
+}
+
+// Only the newest turns follow the traffic, since a search may read the whole journal.
+// They too stand still while one is open: it would move, and then drop off the end.
+const reading = () => !view().size && Boolean($("recent").querySelector("details[open]"));
+let settled = null;
+
+async function lookAtTurns() {
+  const asked = location.hash;
+  if (settled === asked || reading()) return;
+  const answer = await ask("turns", view(), 60);
+  if (asked !== location.hash || reading()) return;
+  settled = view().size && (answer.turns ?? []).every(({ record }) => record.outcome) ? asked : null;
+  showTurns(answer);
+}
+
+function offerChoices({ routes, callers, models }) {
+  const form = $("filters").elements;
+  for (const [name, names] of [["route", Object.keys(routes)], ["caller", callers], ["model", models]]) {
+    const chosen = view().get(name) ?? "";
+    const all = [...new Set([...names, chosen])].filter(Boolean).sort();
+    onChange(name, all, () => {
+      form[name].replaceChildren(new Option(`Any ${name}`, ""), ...all.map((each) => new Option(each, each)));
+      form[name].hidden = !all.length;
+    });
+    form[name].value = chosen;
+  }
+}
+
+function followAddress() {
+  for (const name of FILTERS) $("filters").elements[name].value = view().get(name) ?? "";
+  fill("recent", [], null, "Looking…");
+  $("paused").hidden = true;
+  settled = null;
+}
+
+function applyFilters(event) {
+  event.preventDefault();
+  const form = $("filters").elements;
+  const byId = form.id.value.trim() && (event.type === "submit" || event.target === form.id);
+  const names = byId ? ["id"] : FILTERS.slice(1);
+  location.hash = new URLSearchParams(names.map((name) => [name, form[name].value.trim()]).filter(([, value]) => value));
+}
+
+for (const type of ["change", "submit"]) $("filters").addEventListener(type, applyFilters);
+$("recent").addEventListener("toggle", () => ($("paused").hidden = !reading()), true);
