@@ -22,10 +22,10 @@ RUN install -d -o 10001 -g 0 -m 770 /var/lib/unbroken
 VOLUME /var/lib/unbroken
 ENV PATH=/opt/unbroken/bin:$PATH \
     XDG_STATE_HOME=/var/lib \
-    UNBROKEN_LISTEN=0.0.0.0:8741 \
-    UNBROKEN_ADMIN_LISTEN=0.0.0.0:9741
+    UNBROKEN_LISTEN=*:8741 \
+    UNBROKEN_ADMIN_LISTEN=*:9741
 USER 10001:10001
 EXPOSE 8741 9741
-HEALTHCHECK --interval=15s --timeout=5s --start-period=15s CMD ["python3", "-c", "import http.client, os, sys; c = http.client.HTTPConnection('127.0.0.1', int(os.environ['UNBROKEN_ADMIN_LISTEN'].split(':')[-1])); c.request('GET', '/healthz'); sys.exit(c.getresponse().status != 200)"]
+HEALTHCHECK --interval=15s --timeout=5s --start-period=15s CMD ["python3", "-c", "import http.client, os, socket, sys; port = int(os.environ['UNBROKEN_ADMIN_LISTEN'].split(':')[-1]); c = http.client.HTTPConnection('::1' if socket.socket().connect_ex(('127.0.0.1', port)) else '127.0.0.1', port); c.request('GET', '/healthz'); sys.exit(c.getresponse().status != 200)"]
 ENTRYPOINT ["unbroken"]
 CMD ["serve"]

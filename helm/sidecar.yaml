@@ -21,7 +21,7 @@ spec:
           restartPolicy: Always
           env:
             - {name: UNBROKEN_LISTEN, value: "127.0.0.1:8741"}
-            - {name: UNBROKEN_ADMIN_LISTEN, value: "0.0.0.0:9741"}
+            - {name: UNBROKEN_ADMIN_LISTEN, value: "*:9741"}
             - {name: UNBROKEN_DRAIN_ACCEPT, value: 0s}
           ports:
             - {name: unbroken-admin, containerPort: 9741}

@@ -10,14 +10,15 @@ image:
   pullPolicy: IfNotPresent
 
 # The proxy's configuration file. Pods reload it without a restart.
-# Without `routes`, it serves anthropic, openai and gemini.
+# Without `routes`, it serves anthropic, openai and gemini. It becomes a ConfigMap, so it may hold no secret.
 config: {}
 
 # Keys from existing Secrets. `openai: {name: provider-keys, key: openai}` becomes the file keys/openai,
 # which an upstream in `config` names with `api_key_file: keys/openai`.
 keys: {}
 
-# The token that clients must send, as {name, key} of an existing Secret. A gateway with keys needs one.
+# The token that clients must send, as {name, key} of an existing Secret. A gateway with keys needs one,
+# or named callers in `config`, like `access_tokens: {ci: {file: keys/ci}}`.
 accessToken: {}
 
 # Where the journal goes; without either setting, each pod has its own until it is deleted.
@@ -34,6 +35,12 @@ drainSeconds: 600
 
 # More variables for the proxy, such as OTEL_EXPORTER_OTLP_ENDPOINT or HTTPS_PROXY.
 env: []
+# Whole Secrets or ConfigMaps as variables, which `config` can use as ${NAME}.
+envFrom: []
+
+# More volumes, such as a private CA's certificate, and where the proxy gets them.
+extraVolumes: []
+extraVolumeMounts: []
 
 resources:
   requests: {cpu: 100m, memory: 128Mi}
@@ -64,6 +71,9 @@ fullnameOverride: ""
 # The rest is for the gateway only.
 
 replicas: 2
+
+# For the gateway's pods and its Redis, such as {fsGroup: 10001}. The values in securityContext win over it.
+podSecurityContext: {}
 
 autoscaling:
   enabled: false

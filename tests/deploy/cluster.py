@@ -29,7 +29,9 @@ _ENDPOINTS = _list_of(port=_TEXT, path=_TEXT, interval=_TEXT)
 _RULES = _list_of(alert=_TEXT, expr=_TEXT, labels=_TEXTS, annotations=_TEXTS, **{"for": _TEXT})
 # The Prometheus Operator's kinds, cut down to the fields that the chart may use.
 MONITORING_KINDS = {
-    "PodMonitor": _object(selector=_SELECTOR, podMetricsEndpoints=_ENDPOINTS),
+    "PodMonitor": _object(
+        selector=_SELECTOR, podMetricsEndpoints=_ENDPOINTS, podTargetLabels={"type": "array", "items": _TEXT}
+    ),
     "ServiceMonitor": _object(selector=_SELECTOR, endpoints=_ENDPOINTS),
     "PrometheusRule": _object(groups=_list_of(name=_TEXT, rules=_RULES)),
 }

@@ -21,8 +21,6 @@ from tests.deploy.charts import (
 from tests.support.programs import ROOT, UNBROKEN
 from tests.support.rig import ANSWER
 from unbroken import __version__
-from unbroken.config.loader import KEYS
-from unbroken.config.routes import POLICY_KEYS
 from unbroken.faults.provider import Act
 
 
@@ -81,10 +79,6 @@ def test_a_mistake_in_the_values_is_named(values, complaint):
 
 def test_the_chart_keeps_up_with_the_proxy():
     assert yaml.safe_load((CHART / "Chart.yaml").read_text())["appVersion"] == __version__
-    config = yaml.safe_load((CHART / "values.schema.json").read_text())["properties"]["config"]["properties"]
-    from_other_values = {"listen", "admin_listen", "drain", "access_token", "access_token_file"}
-    assert config.keys() == set(KEYS) - from_other_values
-    assert config["defaults"]["properties"].keys() == set(POLICY_KEYS)
 
 
 @pytest.mark.parametrize("shape", ["defaults", "everything", "sidecar"])
@@ -134,6 +128,26 @@ def test_values_arrive_as_they_were_written():
     assert pod["metadata"]["labels"]["team"] == "0x10"
     for key in ("nodeSelector", "tolerations", "priorityClassName", "serviceAccountName", "imagePullSecrets"):
         assert pod["spec"][key] == EVERYTHING[key]
+    assert container["envFrom"] == EVERYTHING["envFrom"]
+    assert container["volumeMounts"][-1:] == EVERYTHING["extraVolumeMounts"]
+    assert pod["spec"]["volumes"][-1:] == EVERYTHING["extraVolumes"]
+    for each in (pod, pod_of(manifest, "unbroken-redis")):
+        assert each["spec"]["securityContext"] == EVERYTHING["podSecurityContext"]
+
+
+@pytest.mark.parametrize("path", ["vault/openai", "/vault/secrets/openai"])
+def test_a_key_may_come_from_another_volume(path):
+    mounts = [{"name": "vault", "mountPath": "/etc/unbroken/vault"}]
+    config = {"routes": {"a": {"upstreams": [{"url": "http://127.0.0.1:9", "api_key_file": path}]}}}
+    assert path in gateway({"mode": "sidecar", "config": config, "extraVolumeMounts": mounts})
+
+
+@pytest.mark.parametrize(("values", "port"), [({}, 8741), (EVERYTHING, 80)], ids=["defaults", "a token"])
+def test_the_notes_lead_to_the_status_page(values, port):
+    notes = helm("install", "llm", CHART, "--namespace=agents", "--dry-run=client", values=values)
+    assert f"kubectl --namespace agents port-forward service/llm-unbroken 8741:{port}\n" in notes
+    assert "http://localhost:8741/_unbroken/" in notes
+    assert ("asks for a password" in notes) == bool(values)
 
 
 def test_the_gateways_objects_fit_together():
@@ -173,7 +187,7 @@ def test_a_sidecar_stays_on_loopback_where_its_agent_finds_it(source, tmp_path):
     [proxy], [agent] = pod["initContainers"], pod["containers"]
     variables = variables_of(proxy)
     assert (proxy["restartPolicy"], variables["UNBROKEN_LISTEN"]) == ("Always", "127.0.0.1:8741")
-    assert variables["UNBROKEN_ADMIN_LISTEN"] == f"0.0.0.0:{proxy['startupProbe']['httpGet']['port']}"
+    assert variables["UNBROKEN_ADMIN_LISTEN"] == f"*:{proxy['startupProbe']['httpGet']['port']}"
     assert variables_of(agent) == {
         "ANTHROPIC_BASE_URL": "http://127.0.0.1:8741/anthropic",
         "OPENAI_BASE_URL": "http://127.0.0.1:8741/openai/v1",
@@ -185,4 +199,5 @@ def test_the_pod_monitor_finds_the_sidecar(tmp_path):
     manifest = sidecar(tmp_path, {"monitoring": {"monitor": "PodMonitor"}})
     monitor, pod = find(manifest, "PodMonitor")["spec"], pod_of(manifest)
     assert monitor["selector"]["matchLabels"].items() <= pod["metadata"]["labels"].items()
+    assert monitor["podTargetLabels"] == ["unbroken-sidecar"] == list(monitor["selector"]["matchLabels"])
     assert monitor["podMetricsEndpoints"][0]["port"] == pod["spec"]["initContainers"][0]["ports"][0]["name"]

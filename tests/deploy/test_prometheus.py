@@ -91,7 +91,8 @@ async def test_faults_raise_an_alert_and_fill_every_panel(launch, provide, monit
 
     expressions = " ".join([*(rule["expr"] for rule in RULES), *(text for text, _ in panel_queries())])
     names = (await get(prometheus / "api/v1/label/__name__/values"))["data"]
-    assert set(re.findall(r"\b(?:unbroken|process)_\w+", expressions)) - set(names) == set()
+    metrics = re.findall(r"(?<!\{)\b(?:unbroken|process)_\w+", expressions)  # after a brace, it is a label
+    assert set(metrics) - set(names) == set()
     for expression, legend in panel_queries():
         series = await query(expression)
         assert series, expression

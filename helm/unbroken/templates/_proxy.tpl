@@ -12,8 +12,8 @@ image: {{ printf "%s:%s" $image.repository ($image.tag | default .Chart.AppVersi
 imagePullPolicy: {{ $image.pullPolicy | quote }}
 env:
   - {name: UNBROKEN_CONFIG, value: /etc/unbroken/unbroken.yaml}
-  - {name: UNBROKEN_LISTEN, value: {{ ternary "0.0.0.0:8741" "127.0.0.1:8741" $gateway | quote }}}
-  - {name: UNBROKEN_ADMIN_LISTEN, value: "0.0.0.0:9741"}
+  - {name: UNBROKEN_LISTEN, value: {{ ternary "*:8741" "127.0.0.1:8741" $gateway | quote }}}
+  - {name: UNBROKEN_ADMIN_LISTEN, value: "*:9741"}
   {{- /* Not in the file, where a reload could make it outlast a running pod's grace period. */}}
   - {name: UNBROKEN_DRAIN, value: "{{ int .Values.drainSeconds }}s"}
   {{- if not $gateway }}
@@ -28,6 +28,9 @@ env:
   {{- with .Values.env }}
   {{- toYaml . | nindent 2 }}
   {{- end }}
+{{- with .Values.envFrom }}
+envFrom: {{ toJson . }}
+{{- end }}
 ports:
   {{- if $gateway }}
   - {name: http, containerPort: 8741}
@@ -56,6 +59,9 @@ securityContext:
 volumeMounts:
   - {name: unbroken-config, mountPath: /etc/unbroken, readOnly: true}
   - {name: unbroken-journal, mountPath: /var/lib/unbroken}
+  {{- range .Values.extraVolumeMounts }}
+  - {{ toJson . }}
+  {{- end }}
 {{- end -}}
 
 {{/* One projected volume, so that the file and its keys change in one step. */}}
@@ -76,4 +82,7 @@ volumeMounts:
       {{- end }}
 - name: unbroken-journal
   emptyDir: {}
+{{- range .Values.extraVolumes }}
+- {{ toJson . }}
+{{- end }}
 {{- end -}}

@@ -26,6 +26,9 @@ spec:
       automountServiceAccountToken: false
       {{- /* A Service named unbroken would otherwise add UNBROKEN_* variables. */}}
       enableServiceLinks: false
+      {{- with .Values.podSecurityContext }}
+      securityContext: {{ toJson . }}
+      {{- end }}
       containers:
         - {{ include "unbroken.container" . | indent 10 | trim }}
       volumes:

@@ -8,6 +8,10 @@ spec:
   selector:
     matchLabels:
       {{- include (ternary "unbroken.selector" "unbroken.sidecar.labels" (eq .Values.mode "gateway")) . | nindent 6 }}
+  {{- if eq .Values.mode "sidecar" }}
+  {{- /* So that UnbrokenDown does not miss a sidecar whose agent has finished. */}}
+  podTargetLabels: [unbroken-sidecar]
+  {{- end }}
   {{ ternary "podMetricsEndpoints" "endpoints" (eq $monitor "PodMonitor") }}:
     - port: unbroken-admin
       path: /metrics

@@ -20,6 +20,9 @@ spec:
       {{- with .Values.imagePullSecrets }}
       imagePullSecrets: {{ toJson . }}
       {{- end }}
+      {{- with .Values.podSecurityContext }}
+      securityContext: {{ toJson . }}
+      {{- end }}
       containers:
         - name: redis
           image: {{ .Values.redis.image | quote }}
