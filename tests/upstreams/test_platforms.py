@@ -307,3 +307,25 @@ async def test_each_host_is_signed_for_its_own_service(clouds, host, service):
     unsent = Outbound(Upstream(url), "POST", url, CIMultiDict(), b"{}")
     signing.sign(unsent, "us-east-1")
     assert f"/us-east-1/{service}/aws4_request" in unsent.headers["Authorization"]
+
+
+@pytest.mark.parametrize(
+    ("method", "path", "body"),
+    [("POST", "/v1/embeddings", b'{"model": "e", "input": "Hi"}'), ("GET", "/v1/responses/resp_1", b"")],
+)
+async def test_azures_one_deployment_leaves_other_requests_as_they_are(behind, method, path, body):
+    rig = await behind("azure", Act(body=b"{}"), first=None, upstream={"model": "deployment"})
+    await rig.send(method, path, data=body)
+    assert [(sent.target, sent.body) for sent in rig.cloud.received] == [(f"/openai{path}", body)]
+
+
+@pytest.mark.parametrize(
+    ("api", "cloud", "header"),
+    [("chat", "azure", "api-key"), ("anthropic", "vertex", "Authorization")],
+)
+async def test_a_cloud_with_its_key_in_headers_does_not_get_the_vendors(start, clouds, api, cloud, header):
+    provider, url = await clouds.start(cloud, Act(ANSWER))
+    rig = await start(url, upstreams=[{"platform": cloud, "headers": {header: "own"}}])
+    assert (await rig.ask(api, CLIENTS_KEYS)).says(ANSWER)
+    [sent] = provider.received
+    assert (sent.headers[header], "clients" in str(sent.headers)) == ("own", False)

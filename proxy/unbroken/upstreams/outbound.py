@@ -195,8 +195,7 @@ def _without_foreign_credentials(call: Call, upstream: Upstream, wrapped: bool) 
     headers = call.headers.copy()
     first = call.route.upstreams[0]
     trusted = upstream is first or upstream.forward_credentials or _origin(upstream.url) == _origin(first.url)
-    has_its_own = upstream.api_key or (wrapped and (upstream.sigv4 or upstream.google_auth))
-    if trusted and not has_its_own:
+    if trusted and not _has_its_own_key(upstream, wrapped):
         return headers, call.query
 
     for name in KEY_HEADERS if trusted else [name for name in headers if is_credential(name)]:
@@ -204,6 +203,14 @@ def _without_foreign_credentials(call: Call, upstream: Upstream, wrapped: bool) 
     is_key = KEY_PARAMETERS.__contains__ if trusted else is_credential
     query = "&".join(parameter for name, parameter in split_query(call.query) if not is_key(unquote(name)))
     return headers, query
+
+
+def _has_its_own_key(upstream: Upstream, wrapped: bool) -> bool:
+    """A client that needs an envelope believes that it talks to the vendor, and sends the vendor's key."""
+    in_headers = not upstream.forward_credentials and any(
+        name.lower() in map(str.lower, KEY_HEADERS) for name, _ in upstream.headers
+    )
+    return bool(upstream.api_key or upstream.google_auth or (wrapped and (upstream.sigv4 or in_headers)))
 
 
 def _origin(url: URL) -> tuple[str, str | None, int | None]:
