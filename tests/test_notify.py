@@ -75,6 +75,20 @@ async def test_an_outage_is_told_once_from_its_start_to_its_end(start, inbox):
     assert inbox.kinds == ["fallback", "breaker_opened", "breaker_closed"]
 
 
+async def test_an_upstream_that_serves_other_models_has_not_taken_over(start, inbox):
+    rig = await start(
+        Act(ANSWER),
+        fallbacks=[[Act(ANSWER)]],
+        upstreams=[{"models": {"large": "large"}}, {}],
+        top={"notify": inbox.url},
+    )
+    for model in ("large", "small"):
+        await rig.ask(model=model)
+    await rig.record(2)
+    await rig.proxy.notifier.close()
+    assert (rig.requests, inbox) == ([1, 1], [])
+
+
 async def test_a_long_wait_is_told_while_it_lasts_and_a_slow_answer_is_none(start, inbox, monkeypatch):
     monkeypatch.setattr(notify, "LONG_WAIT", 0.1)
     rig = await start(

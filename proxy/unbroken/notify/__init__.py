@@ -42,7 +42,7 @@ class Notifier(Observer):
         self._config = config
         self._events: dict[tuple[str, str, str | None], Event] = {}
         self._open: set[Target] = set()
-        self._on_fallback: dict[str, str] = {}
+        self._replaced: dict[tuple[str, str], str] = {}
         self._waiting: set[str] = set()
         self._closing = asyncio.Event()
         self._task = asyncio.create_task(self._keep_sending())
@@ -50,25 +50,28 @@ class Notifier(Observer):
 
     def finished(self, record: Record) -> None:
         self._waiting.discard(record.id)
-        route = next((r for r in self._config().routes.values() if r.label == record.route), None)
         if record.outcome is Outcome.FAILED:
             remedy = remedy_for(record)
             advice = f" {remedy.saves('it')}." if remedy else ""
             self._note(
                 "turn_lost", record.route, f"A turn was lost{_trouble(record)}.{advice}", None, record.id
             )
-        elif route and record.upstream == route.upstreams[0].name:
-            self._on_fallback.pop(record.route, None)
-        elif route and record.upstream and self._on_fallback.get(record.route) != record.upstream:
-            self._on_fallback[record.route] = record.upstream
-            text = f"The fallback {record.upstream} took over{_trouble(record)}."
-            self._note("fallback", record.route, text, record.upstream, record.id)
+        elif record.upstream and record.attempts:
+            self._answered(record, record.attempts[0].upstream, record.upstream)
 
     async def close(self) -> None:
         """What has gathered still goes, since the end of a run is when it is most wanted."""
         self._closing.set()
         await asyncio.wait([self._task], timeout=_LAST_WORDS)
         self._task.cancel()
+
+    def _answered(self, record: Record, asked: str, by: str) -> None:
+        """A request may start at a later upstream because of its model, so only a move counts."""
+        self._replaced.pop((record.route, by), None)
+        if asked != by and self._replaced.get((record.route, asked)) != by:
+            self._replaced[record.route, asked] = by
+            text = f"The fallback {by} took over{_trouble(record)}."
+            self._note("fallback", record.route, text, by, record.id)
 
     def _opened(self, target: Target, seconds: float) -> None:
         if target not in self._open:  # it opens again after every failed probe
