@@ -56,6 +56,17 @@ async def test_an_async_program_with_a_file(tmp_path):
         _ = proxy.url
 
 
+@pytest.mark.parametrize("place", ["thinking", "after_thinking", "text"])
+def test_a_call_that_is_not_streamed_is_cut_half_way_and_a_count_takes_no_act(place):
+    with (
+        ScriptedProvider(Act(REPLY, Fault("close", place)), REPLY) as provider,
+        anthropic.Anthropic(base_url=provider.url, api_key="fake", max_retries=0) as client,
+    ):
+        assert client.messages.count_tokens(model="m", messages=ASK["messages"]).input_tokens
+        half, whole = (client.messages.with_raw_response.create(**ASK).http_response.text for _ in range(2))
+    assert (half, len(provider.requests)) == (whole[: len(whole) // 2], 2)
+
+
 @pytest.mark.parametrize(
     ("mistake", "complaint"),
     [
@@ -64,6 +75,10 @@ async def test_an_async_program_with_a_file(tmp_path):
         (lambda: unbroken.serve(config="/no/such.yaml"), "cannot be read"),
         (lambda: ScriptedProvider(Act(REPLY, Fault("rest", "text"))), "no way to break"),
         (lambda: ScriptedProvider(Act(REPLY, Fault("reset", "tool"))), "cannot be cut at 'tool'"),
+        (lambda: ScriptedProvider(Act(REPLY, Fault("overload", "request"))), "after the headers"),
+        (lambda: ScriptedProvider("Hello"), "an Act or a Reply"),
+        (lambda: ScriptedProvider(Act(Fault("reset", "text"))), "an Act or a Reply"),
+        (lambda: unbroken.serve(hold=False), "hold: "),
     ],
 )
 def test_mistakes_are_named(mistake, complaint):

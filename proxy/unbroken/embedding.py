@@ -32,10 +32,11 @@ def serve(
 
     The arguments mean what the flags of `unbroken serve` do. A mistake raises `ValueError`.
     """
+    kinds = ",".join(hold) if isinstance(hold, Iterable) and not isinstance(hold, str) else hold
     overrides = Overrides(
         listen=Address(port=0),
         upstream=_read("upstream", upstream, values.url),
-        hold=_read("hold", hold if hold is None or isinstance(hold, str) else ",".join(hold), values.hold),
+        hold=_read("hold", kinds, values.hold),
         wait=_read("wait", wait, values.duration),
         journal=_read("journal", journal, store_place),
     )

@@ -4,8 +4,8 @@ import json
 from typing import Any
 
 from unbroken.background import BackgroundServer
-from unbroken.faults.breaks import BREAKS
-from unbroken.faults.provider import Act, Fault, Provider, Received
+from unbroken.faults.breaks import BREAKS, IN_A_BODY
+from unbroken.faults.provider import TOKEN_COUNT, Act, Fault, Provider, Received
 from unbroken.faults.scripts import APIS, Reply, ToolCall
 from unbroken.faults.serving import serving
 
@@ -15,7 +15,7 @@ _PLACES = ("thinking", "text", "tool")
 
 
 class ScriptedProvider(BackgroundServer):
-    """Serves every API that unbroken knows at `url`, inside a `with` or `async with` block."""
+    """Serves the providers' APIs at `url`, inside a `with` or `async with` block."""
 
     def __init__(self, *acts: Act | Reply) -> None:
         self._provider = Provider(self._next_act)
@@ -24,17 +24,19 @@ class ScriptedProvider(BackgroundServer):
 
     def play(self, *acts: Act | Reply) -> None:
         """One for each request from now on, and the last one again after that."""
-        self._acts = [_checked(act) if isinstance(act, Act) else Act(act) for act in acts] or [Act()]
+        self._acts = [_checked(act if isinstance(act, Act) else Act(act)) for act in acts] or [Act()]
 
     @property
     def requests(self) -> list[Any]:
-        """The JSON body of each request to a model so far."""
-        return [received.json for received in self._provider.received if received.api]
+        """The JSON body of each request for an answer so far."""
+        return [each.json for each in self._provider.received if each.api and not each.counts_tokens]
 
     def _next_act(self, received: Received) -> Act:
         if received.api is None:
             body = json.dumps({"error": {"message": "unbroken: the scripted provider has no such API"}})
             return Act(status=404, body=body.encode())
+        if received.counts_tokens:
+            return TOKEN_COUNT
         acts = self._acts
         return acts.pop(0) if len(acts) > 1 else acts[0]
 
@@ -42,8 +44,12 @@ class ScriptedProvider(BackgroundServer):
 def _checked(act: Act) -> Act:
     """A mistake is better raised here than in the provider's thread."""
     fault = act.fault
+    if not isinstance(act.reply, Reply):
+        raise ValueError("give an Act or a Reply for each request, like Act(Reply(text='Hi'), Fault(...))")
     if fault and fault.how not in BREAKS:
         raise ValueError(f"{fault.how!r} is no way to break; use one of: {', '.join(BREAKS)}")
+    if fault and fault.at == "request" and fault.how in IN_A_BODY:
+        raise ValueError(f"{fault.how!r} sends events, which can only come after the headers; use 'headers'")
     parts = {piece.part for piece in APIS["chat"].pieces(act.reply)}
     places = [
         "request",

@@ -52,3 +52,4 @@ async def garbage(request: web.BaseRequest, response: web.StreamResponse, api: A
 
 
 BREAKS: dict[str, Break] = {f.__name__: f for f in (reset, fin, close, stall, pings, overload, garbage)}
+IN_A_BODY = ("pings", "overload", "garbage")

@@ -27,6 +27,8 @@ class Fault(msgspec.Struct, frozen=True):
         if isinstance(self.at, int) or self.at in ("request", "headers"):
             return self.at if isinstance(self.at, int) else 0
         places = [i for i, piece in enumerate(pieces) if piece.part == self.at.removeprefix("after_")]
+        if not places:  # as in an answer that is not streamed
+            return len(pieces) // 2
         return places[-1] + 1 if self.at.startswith("after_") else places[min(len(places) // 2, 3)]
 
 
@@ -43,6 +45,10 @@ class Act(msgspec.Struct, frozen=True):
     body: bytes | None = None
 
 
+TOKEN_COUNT = Act(body=b'{"input_tokens": 7, "totalTokens": 7, "inputTokens": 7}')
+"""As every API's client reads it."""
+
+
 class Received(msgspec.Struct):
     method: str
     target: str
@@ -51,6 +57,10 @@ class Received(msgspec.Struct):
     time: float
     api: Api | None
     ended: asyncio.Event = msgspec.field(default_factory=asyncio.Event)
+
+    @property
+    def counts_tokens(self) -> bool:
+        return self.target.partition("?")[0].rstrip("/").lower().endswith("tokens")
 
     @property
     def json(self) -> Any:

@@ -1,7 +1,7 @@
 """What `unbroken faults` answers when it has no real provider behind it."""
 
 from unbroken.faults.injector import understood
-from unbroken.faults.provider import Act, Provider, Received
+from unbroken.faults.provider import TOKEN_COUNT, Act, Provider, Received
 from unbroken.faults.scripts import Reply, ToolCall
 
 TOOL = "unbroken_faults_demo"  # no agent has it, so none runs anything
@@ -21,8 +21,8 @@ def stand_in(calls_a_tool: bool) -> Provider:
         count += 1
         if received.api is None:
             return Act(status=404)
-        if "count" in received.target.lower():
-            return Act(body=b'{"input_tokens": 7, "totalTokens": 7, "inputTokens": 7}')
+        if received.counts_tokens:
+            return TOKEN_COUNT
         if calls_a_tool and _offers_tools(received) and TOOL not in str(received.json):
             call = ToolCall(TOOL, {"note": "A call to a tool that does not exist. " * 5}, pieces=20)
             return Act(Reply(_THOUGHT, "I will call a tool first.", call, id=str(count)), pace=_PACE)
