@@ -107,7 +107,7 @@ def test_both_take_every_setting_as_people_write_it(tmp_path):
         "limits": {"hold_size": 64 << 20, "request_size": "1.5 GiB"},
         "journal": {"age": "7d", "resume": "off"},
     }
-    config["routes"] |= {"clouds": {"upstreams": chain}, "short": "${URL}"}
+    config["routes"] |= {"clouds": {"upstreams": chain}, "short": "${URL}", "path": f"{URL}/run/@cf/"}
     manifest = gateway({"config": config, "keys": {"ci": SECRET}})
     variables = {
         "HOLD": "all",

@@ -19,7 +19,7 @@ policy:
   keys: &policy
     {hold: hold, seal: seal, retry: retry, timeouts: timeouts, breaker: breaker, fallback_on: fallback_on, retry_on: any}
 route:
-  <<: &url {pattern: "https?://[^\\s@?#]+", advice: "write a URL like https://api.example.com, with no password or query", secret: true}
+  <<: &url {pattern: "https?://[^\\s@/?#]+(/[^\\s?#]*)?", advice: "write a URL like https://api.example.com, with no password or query", secret: true}
   keys: {<<: *policy, upstreams: upstreams}
 upstreams:
   <<: *url

@@ -55,7 +55,7 @@ def service_config() -> Config:
 def plan_setup(agents: Sequence[Agent], ledger: Ledger) -> Plan:
     """Raises `SetupError`, unless the trouble is one agent's alone."""
     config = service_config()
-    if config.access_token or not config.listen.port:
+    if config.tokens or not config.listen.port:
         raise SetupError(
             f"{short(config_path())}: agents need a fixed port, and have no access token to send"
         )
