@@ -205,3 +205,10 @@ def test_mistakes_are_named(laptop):
     assert "'claude', 'codex'" in laptop.point("cursor").output
     assert "neither systemd nor launchd" in laptop.run("setup").output
     assert "Nothing to change." in laptop.run("setup", "--undo").output
+
+
+@pytest.mark.parametrize("setting", [f"access_token: {SECRET}", f"access_tokens: {{me: {SECRET}}}"])
+def test_no_agent_is_pointed_at_a_proxy_that_would_turn_it_away(lived_in, setting):
+    lived_in.config.write_text(setting)
+    before, result = lived_in.files(), lived_in.point()
+    assert (result.exit_code, "no access token" in result.output, lived_in.files()) == (1, True, before)
