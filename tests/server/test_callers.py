@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from tests.support.journal import unbroken
 from tests.support.rig import ANSWER, CALL, again
+from unbroken.commands.run import settings_for
 from unbroken.config import ConfigError, load, parse
 from unbroken.faults.provider import Act, Fault
 from unbroken.telemetry.logs import describe
@@ -95,6 +96,11 @@ async def test_a_providers_errors_are_counted_by_status(start):
     await rig.record(2)
     counts = [await rig.metric("unbroken_provider_errors_total", status=s) for s in ("401", "other", "400")]
     assert counts == [1, 1, 0]
+
+
+def test_run_asks_its_command_for_no_token_where_no_key_is_added():
+    config = parse(json.dumps(CALLERS).encode())
+    assert (len(config.tokens), settings_for(config, config.routes, 0).tokens) == (4, [])
 
 
 def test_a_file_holds_a_token_on_each_line_and_is_watched(tmp_path):

@@ -92,10 +92,10 @@ async def test_every_failure_can_be_reached_and_an_open_one_stays(start, page):
     await page.goto(f"{rig.server.url}/_unbroken/?key=fake-a")
     for first in range(0, 329, 50):
         if first:
-            await page.get_by_role("link", name="Older").click()
+            await page.locator("#pages a", has_text="Older").click()
         await expect(rows.first).to_contain_text(records[first].id)
         assert await listed(page) == [record.id for record in records[first : first + 50]]
-    await expect(page.get_by_role("link", name="Older")).to_have_count(0)
+    await expect(page.locator("#pages a", has_text="Older")).to_have_count(0)
 
     await page.get_by_label("Outcome").select_option("failed or interrupted")
     await expect(rows).to_have_count(22)
@@ -116,16 +116,16 @@ async def test_every_failure_can_be_reached_and_an_open_one_stays(start, page):
     link = await rows.get_by_role("link").evaluate("link => link.href")
     assert link == f"{rig.server.url}/_unbroken/#id={oldest}"
     await page.goto(link)
-    await expect(rows.get_by_role("link", name=oldest)).to_be_visible()
+    await expect(rows.locator("a", has_text=oldest)).to_be_visible()
 
-    await page.get_by_role("link", name="All turns").click()
+    await page.locator("#pages a", has_text="All turns").click()
     await expect(rows).to_have_count(50)
     await rows.last.locator("summary").click()
     for _ in range(60):
         newest = note(rig)
     await expect(page.locator("#figures")).to_contain_text("389")
     await page.wait_for_event("response", lambda response: response.url.endswith("/status"))
-    await expect(rows.get_by_role("link", name=records[49].id)).to_be_in_viewport()
+    await expect(rows.locator("a", has_text=records[49].id)).to_be_in_viewport()
     await expect(page.locator("#paused")).to_be_visible()
     await rows.last.locator("summary").click()
     await expect(rows.first).to_contain_text(newest.id)

@@ -99,9 +99,10 @@ async def _run(words: Sequence[str], config: Config, tally: Tally) -> int:
 
 def settings_for(config: Config, routes: dict[str, Route], longest_wait: float) -> Config:
     # The command knows no token, unless that is the key which it was given for the file's routes.
-    token = config.access_token if any(map(adds_a_key, routes.values())) else None
+    if not any(map(adds_a_key, routes.values())):
+        config = replace(config, access_token=None, access_tokens={})
     limits = config.limits
     if longest_wait > AGENT_WAIT and limits.hold_time == Limits().hold_time:
         # The wait counts as holding, and would leave no time to hold the answer that follows it.
         limits = replace(limits, hold_time=limits.hold_time + longest_wait)
-    return replace(config, routes=routes, access_token=token, limits=limits)
+    return replace(config, routes=routes, limits=limits)

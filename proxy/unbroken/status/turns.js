@@ -1,6 +1,11 @@
 // The list of turns. What it shows is in the address after `#`, so every view of it has a link.
 
 const FILTERS = ["id", "outcome", "route", "caller", "model"];
+const [DAY, CLOCK, MOMENT] = [
+  { day: "numeric", month: "short" },
+  { timeStyle: "medium" },
+  { dateStyle: "medium", timeStyle: "long" },
+].map((style) => new Intl.DateTimeFormat("en-GB", style));
 const view = () => new URLSearchParams(location.hash.slice(1));
 
 function failure({ cause, status, code, phase }) {
@@ -61,7 +66,7 @@ function link(text, parameters) {
 }
 
 function opened({ record, story, command }) {
-  const started = new Date(record.time * 1000).toLocaleString("en-GB", { dateStyle: "medium", timeStyle: "long" });
+  const started = MOMENT.format(record.time * 1000);
   const facts = { ...story.facts, request: link(record.id, new URLSearchParams({ id: record.id })), started };
   const pairs = (entries) => entries.flatMap(([name, value]) => [h("dt", "", name), h("dd", "", value)]);
   return h(
@@ -83,7 +88,7 @@ function turnRow(told) {
   const timeline = h("div", "", turn.attempts ? track(turn) : null, h("div", "clip faint", gist(turn, told.story)));
   const started = new Date(turn.time * 1000);
   const today = started.toDateString() === new Date().toDateString();
-  const when = today ? started.toLocaleTimeString("en-GB") : started.toLocaleDateString("en-GB", { day: "numeric", month: "short" });
+  const when = (today ? CLOCK : DAY).format(started);
   const summary = h("summary", "row", pill(turn.outcome ?? "running"), who(turn), timeline, twoLines(lasted(turn), when, "right"));
   return Object.assign(h("details", "", summary, opened(told)), { id: rowId(told), open: view().has("id") });
 }
