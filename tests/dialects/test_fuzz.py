@@ -16,9 +16,10 @@ from unbroken.dialects.jsontext import Document, nested_deeper_than
 from unbroken.dialects.markers import SEALED, SEALED_TEXT
 from unbroken.faults.scripts import APIS
 from unbroken.recovery.failures import Problem
-from unbroken.recovery.policy import Seal
+from unbroken.recovery.policy import HOLD_ALL, Seal
 from unbroken.recovery.roles import Continue
 from unbroken.recovery.rule import Exposure
+from unbroken.recovery.rungs import Rung
 
 ROUNDS = int(os.environ.get("FUZZ_ROUNDS", "300"))
 MARK = "unbrokenVia10123abcd"
@@ -177,11 +178,12 @@ def test_work_grows_linearly(api, word):
 
 
 @pytest.mark.parametrize("api", ["anthropic", "chat"])
-def test_the_short_cut_for_text_never_changes_the_result(api):
+@pytest.mark.parametrize("how", [{}, {"rung": Rung.LEAD_IN}, {"hold": HOLD_ALL}])
+def test_the_short_cut_for_text_never_changes_the_result(api, how):
     """It applies only to a read that is one whole event, so the same bytes in one read go the long way."""
     for seed in range(ROUNDS):
         data = odd_events(api, random.Random(seed))
-        short, long = new_stream(api), new_stream(api)
+        short, long = new_stream(api, **how), new_stream(api, **how)
         assert attempt(short, [event + b"\n\n" for event in data.split(b"\n\n")[:-1]]) == attempt(long, data)
         assert (short.failure, short.exposure, short.advances) == (long.failure, long.exposure, long.advances)
 

@@ -18,7 +18,7 @@ from unbroken.dialects.wires.sse import one_event
 from unbroken.recovery.ending import Ending, loggable
 from unbroken.recovery.events import CLOSING, ERROR, KEEPALIVE, METADATA, TERMINAL, TOOL, UNKNOWN, Event
 from unbroken.recovery.failures import Cause, Problem
-from unbroken.recovery.roles import BrokenStreamError, Envelope, Prefill, Reader
+from unbroken.recovery.roles import BrokenStreamError, Envelope, PlainText, Prefill, Reader
 from unbroken.recovery.verdicts import ErrorNames, judge_event
 
 Body = TypeVar("Body")
@@ -157,15 +157,15 @@ class JsonReader(Reader, Generic[Body]):
             self.complete &= self.has_terminal_event
             raise
 
-    def is_more_text(self, data: bytes) -> bool:
+    def more_text(self, data: bytes) -> PlainText | None:
         event = one_event(data)
         if event is None or self.text_decoder is None or self.pending:
-            return False
+            return None
         try:
-            self.text_decoder.decode(event[1])
+            text: PlainText = self.text_decoder.decode(event[1])
         except REJECTED:
-            return False
-        return True
+            return None
+        return text
 
     def last_event(self, terminate: bool) -> Event | None:
         frame = self._framer.tail(terminate or not self.has_terminal_event)

@@ -36,13 +36,13 @@ _LEAST_SIZE = 128  # a held event takes memory however short it is
 
 
 class Gate:
-    __slots__ = ("_held", "_held_labels", "_hold", "_release_due", "committed", "held_bytes")
+    __slots__ = ("_held", "_held_labels", "_hold", "committed", "held_bytes", "release_due")
 
     def __init__(self, hold: int) -> None:
         self._hold = hold
         self._held: list[Event] = []
         self._held_labels = 0
-        self._release_due = False
+        self.release_due = False
         self.held_bytes = 0
         self.committed = False
 
@@ -67,8 +67,8 @@ class Gate:
         if labels & TERMINAL:
             return self.lift()
         if live and labels & ANSWER:
-            self._release_due = True
-        if self._release_due:
+            self.release_due = True
+        if self.release_due:
             behind_tool = self._held_labels & self._hold & TOOL and tool_unfinished()
             return () if behind_tool else self._release()
         if live and labels & THINKING and not self._held_labels & (COMMITTING | self._hold):
@@ -84,7 +84,7 @@ class Gate:
     def release_opening(self) -> Sequence[Event]:
         """Release the event that opens the message and no more, for clients that cannot wait without it."""
         opening = self.next_in_line
-        if opening is None or opening.labels != PREAMBLE or self._release_due:
+        if opening is None or opening.labels != PREAMBLE or self.release_due:
             return ()
         held = self.drop()
         count = held.index(opening) + 1
@@ -96,7 +96,7 @@ class Gate:
         """Forget what is held, and return it."""
         held, self._held = self._held, []
         self._held_labels = self.held_bytes = 0
-        self._release_due = False
+        self.release_due = False
         return held
 
     def keep(self, event: Event) -> None:

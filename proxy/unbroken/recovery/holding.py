@@ -49,6 +49,14 @@ class Holding:
         else:
             self.check_size(attempt, now)
 
+    def fits(self, stream: Stream) -> bool:
+        """Count what it holds. Only if that is too much is there any need for `check_size`."""
+        held, limits = stream.gate.held_bytes, self._setting.limits
+        return (
+            self.share.resize(held + len(stream.reader.pending)) <= limits.holds_size
+            and held <= limits.hold_size
+        )
+
     def check_size(self, attempt: Attempt, now: float) -> None:
         limits, (held, arriving) = self._setting.limits, attempt.held
         crowded = self.share.resize(held + arriving) > limits.holds_size

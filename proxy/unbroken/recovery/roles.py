@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from enum import StrEnum
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Protocol
 
 import msgspec
 
@@ -18,6 +18,11 @@ class BrokenStreamError(Exception):
 
     def __init__(self, cause: Cause = Cause.MALFORMED) -> None:
         self.cause = cause
+
+
+class PlainText(Protocol):
+    @property
+    def words(self) -> str: ...
 
 
 class Reader(ABC):
@@ -41,9 +46,9 @@ class Reader(ABC):
     def read(self, data: bytes) -> Iterator[Event]:
         """Yield the events that `data` completes. Raises `BrokenStreamError`."""
 
-    def is_more_text(self, data: bytes) -> bool:
-        """A short cut after a text delta: whether `data` is exactly one more, and nothing else."""
-        return False
+    def more_text(self, data: bytes) -> PlainText | None:
+        """A short cut after a text delta: the next one, if `data` is exactly that and nothing else."""
+        return None
 
     def words(self, event: Event) -> str | None:
         """What an event labelled TEXT adds to the text, or None if that is no plain text."""

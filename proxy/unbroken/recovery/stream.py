@@ -86,7 +86,8 @@ class Stream:
         self._joiner = self._new_joiner(prefill) if prefill else None
         self._splice_due = bool(self._delivered & ~KEEPALIVE)
         self._refusal: list[Event] = []
-        self._last_output = self._flowing = 0
+        self._last_output = 0
+        self._flowing = self._piling = 0  # the labels of a run of events that leave, or that are held
         self._plain_text = self._at_the_end = False
         self._flaw: Failure | None = None
         self._unknown: str | None = None
@@ -104,9 +105,14 @@ class Stream:
         """Set when no further byte can change how the attempt ends."""
 
     def feed(self, data: bytes, now: float = 0.0) -> bytes:
-        if self._plain_text and len(data) <= self._max_event and self.reader.is_more_text(data):
-            self.advances += 1
-            return data
+        if self._plain_text and len(data) <= self._max_event and (text := self.reader.more_text(data)):
+            if self._flowing:
+                self.advances += 1
+                return data
+            if self._lead_in is None or self._lead_in.still_short(text.words, now):
+                self.advances += 1
+                self.gate.keep(Event(data, TEXT | DELTA))
+                return b""
         out = []
         try:
             for event in self.reader.read(data):
@@ -116,11 +122,17 @@ class Stream:
                     self._deltas += 1
                     out.append(self.envelope.send(event))
                     continue
+                if event.labels == self._piling == TOOL and len(event.raw) <= self._max_event:
+                    self.advances += 1
+                    self.gate.keep(event)
+                    continue
                 leaving = self._take(event, now)
                 flows = leaving and event.labels in _DELTAS and not (self._joiner or self.white_space.run)
                 self._flowing = event.labels if flows else 0
                 out.append(self._deliver(leaving))
-                self._plain_text = self._flowing == TEXT | DELTA and self.envelope.ignores_text()
+                self._piling = 0 if leaving or not self._settled else event.labels
+                untouched = not self._splice_due and self.envelope.ignores_text()
+                self._plain_text = untouched and TEXT | DELTA in (self._flowing, self._piling)
                 if self.over:
                     break
         except BrokenStreamError as broken:
@@ -133,7 +145,8 @@ class Stream:
 
     def sample(self) -> None:
         """Look whether the next delta is white space. Done every few seconds, it spares all the others."""
-        self.white_space.watched, self._plain_text, self._flowing = True, False, 0
+        self.white_space.watched, self._plain_text = True, False
+        self._flowing = self._piling = 0
 
     def end(self, cut: Failure) -> bytes:
         """The bytes have stopped. Afterwards `failure` is None if the answer was complete all the same."""
@@ -254,6 +267,12 @@ class Stream:
         return self._text_ended or bool(wrote_it and self.seen & (CLOSING | TOOL))
 
     @property
+    def _settled(self) -> bool:
+        """Whether another event like the last could change nothing but what is held."""
+        unsettled = self._joiner or self._refusal or self._at_the_end or self.gate.release_due
+        return self._ending.answered and not (unsettled or self.white_space.watched)
+
+    @property
     def _retractable(self) -> bool:
         return self._retracts and self._delivered & (TEXT | _FINAL) == TEXT
 
@@ -342,6 +361,8 @@ class Stream:
         if not events:
             return b""
         self._set_aside = None
+        if self._piling:
+            self._piling, self._plain_text = 0, False
         out = [self._splice()] if self._splice_due else []
         for event in events:
             self._delivered |= event.labels

@@ -99,11 +99,11 @@ class Turn:
             if attempt.watchdog.last_output == now:
                 if self._hedge is not None and attempt.has_output:
                     self._drop_hedge(self._hedge, now)
-                elif (
-                    out
-                    and stream.latest == self._labels
-                    and not (self._holding.share.size or stream.gate.held_bytes or stream.over)
-                ):
+                elif stream.latest != self._labels or stream.over:
+                    pass
+                elif not out and self._holding.fits(stream):
+                    return b""
+                elif out and not (self._holding.share.size or stream.gate.held_bytes):
                     pacer = self._client.pacer
                     pacer.last_sent = pacer.last_content = now
                     return out

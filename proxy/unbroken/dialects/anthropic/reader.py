@@ -74,6 +74,10 @@ class TextDelta(msgspec.Struct, gc=False):
     type: Literal["content_block_delta"]
     delta: OnlyText
 
+    @property
+    def words(self) -> str:
+        return self.delta.text
+
 
 def block_label(block: Piece) -> int:
     return BLOCKS.get(block.type) or (PROVIDER_TOOL if block.type.endswith("_tool_result") else UNKNOWN)

@@ -92,6 +92,10 @@ class TextChunk(msgspec.Struct, gc=False):
     usage: None = None
     error: None = None
 
+    @property
+    def words(self) -> str:
+        return self.choices[0].delta.content
+
 
 class ChatReader(JsonReader[Body]):
     decoder = msgspec.json.Decoder(Body)
