@@ -97,7 +97,12 @@ def terminal(*command):
 
 @pytest.mark.parametrize(
     ("variable", "api"),
-    [("ANTHROPIC_BASE_URL", "anthropic"), ("OPENAI_BASE_URL", "chat"), ("GOOGLE_GEMINI_BASE_URL", "gemini")],
+    [
+        ("ANTHROPIC_BASE_URL", "anthropic"),
+        ("OPENAI_BASE_URL", "chat"),
+        ("GOOGLE_GEMINI_BASE_URL", "gemini"),
+        ("CODE_ASSIST_ENDPOINT", "gemini-code-assist"),
+    ],
 )
 async def test_a_base_url_that_is_set_becomes_the_upstream_and_a_cut_is_recovered(monkeypatch, variable, api):
     acts = Act(ANSWER, Fault("reset", "thinking")), Act(again(ANSWER))

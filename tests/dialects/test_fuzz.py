@@ -14,7 +14,7 @@ from unbroken.dialects import DIALECTS
 from unbroken.dialects.chat.reader import Delta, OnlyText
 from unbroken.dialects.jsontext import Document, nested_deeper_than
 from unbroken.dialects.markers import SEALED, SEALED_TEXT
-from unbroken.faults.scripts import APIS
+from unbroken.faults.scripts import EVERY_API
 from unbroken.recovery.failures import Problem
 from unbroken.recovery.policy import HOLD_ALL, Seal
 from unbroken.recovery.roles import Continue
@@ -42,7 +42,7 @@ ODD = [
     SEALED,
     SEALED_TEXT,
 ]
-every_api = pytest.mark.parametrize("api", APIS)
+every_api = pytest.mark.parametrize("api", EVERY_API)
 
 
 def mutated(value, rng):
@@ -54,13 +54,13 @@ def mutated(value, rng):
 
 
 def odd_events(api, rng):
-    payloads = [payload for _, payload in APIS[api].streamed(rng.choice([ANSWER, TEXT_THEN_CALL]))]
+    payloads = [payload for _, payload in EVERY_API[api].streamed(rng.choice([ANSWER, TEXT_THEN_CALL]))]
     out = b""
     for payload in payloads[: rng.randint(0, len(payloads) + 5)]:
         for _ in range(rng.choices([0, 1, 2], [1, 20, 1])[0]):
             odd = mutated(payload, rng) if rng.random() < 0.3 else payload
             try:
-                out += APIS[api].frame(odd)
+                out += EVERY_API[api].frame(odd)
             except (TypeError, AttributeError, KeyError, ValueError):
                 out += b"data: %b\n\n" % json.dumps(odd).encode()
     return out
@@ -94,12 +94,15 @@ def test_any_stream_ends_in_a_decision(api, generate):
 
 
 def conversation(api):
-    said = APIS[api].unstreamed(TEXT_THEN_CALL)
+    if api == "gemini-code-assist":
+        return EVERY_API[api].request | {"request": conversation("gemini")}
+    said = EVERY_API[api].unstreamed(TEXT_THEN_CALL)
     turns = [
         said,
         *said.get("output", []),
+        *said.get("steps", []),
         said.get("message", {}),
-        *(c.get("message") or c["content"] for c in said.get("choices", said.get("candidates", []))),
+        *(c.get("message") or c.get("content") for c in said.get("choices", said.get("candidates", []))),
     ]
     if api == "bedrock-converse":
         turns = [said["output"]["message"]]
@@ -108,7 +111,7 @@ def conversation(api):
         "tool_choice": {"type": "auto"},
         "n": 1,
     }
-    return APIS[api].request | extras | dict.fromkeys(("messages", "input", "contents"), turns * 2)
+    return EVERY_API[api].request | extras | dict.fromkeys(("messages", "input", "contents"), turns * 2)
 
 
 @every_api
@@ -116,7 +119,7 @@ def test_any_request_can_be_inspected_and_scrubbed(api):
     for seed in range(ROUNDS):
         rng = random.Random(seed)
         if document := Document.parse(json.dumps(mutated(conversation(api), rng)).encode()):
-            assert isinstance(DIALECTS[api].inspect(document, APIS[api].path).model, str)
+            assert isinstance(DIALECTS[api].inspect(document, EVERY_API[api].path).model, str)
             DIALECTS[api].scrub(document, rng.choice(["", MARK]))
             assert isinstance(json.loads(document.encode()), dict)
 

@@ -184,7 +184,15 @@ VERTEX = "/v1/projects/p/locations/l/publishers"
         ("/model/us.a-v1%3A0/converse-stream", "bedrock-converse", "us.a-v1:0"),
         ("/api/generate", "ollama-generate", None),
         ("/v1/threads/t/messages", None, None),
-        ("/v1beta/interactions", None, None),
+        ("/v1beta/interactions", "interactions", None),
+        ("/v1beta/interactions/v1_1/cancel", None, None),
+        ("/v1internal:streamGenerateContent?alt=sse", "gemini-code-assist", None),
+        ("/v1internal:streamGenerateContent", "gemini-code-assist-array", None),
+        ("/v1internal:loadCodeAssist", None, None),
+        ("/v1/completions", "completions", None),
+        ("/openai/deployments/mine/completions", "completions", "mine"),
+        ("/v1/fim/completions", None, None),
+        ("/completions", None, None),
     ],
 )
 def test_paths(target, dialect, model):

@@ -23,7 +23,7 @@ every_api = pytest.mark.parametrize("api", APIS)
 
 
 def ask(rig, api, **fields):
-    return rig.ask(api, **({"store": False} if api == "responses" else {}) | fields)
+    return rig.ask(api, **({"store": False} if api in ("responses", "interactions") else {}) | fields)
 
 
 @every_api
@@ -35,12 +35,14 @@ async def test_the_rest_is_asked_for_as_the_user_and_joined(start, api):
     assert len(result.heard.ids) <= 1
     assert b"Unasked" not in result.body
 
-    first, second = (received.json for received in rig.provider.received)
+    first, second = (received.json.get("request", received.json) for received in rig.provider.received)
     [key] = {"messages", "input", "contents"} & first.keys()
     *history, said, prompt = second[key]
     assert second | {key: history} == first | ({"max_tokens": 995} if "max_tokens" in first else {})
-    assert (said["role"] in ("assistant", "model"), '"The answer is"' in json.dumps(said)) == (True, True)
-    assert (prompt["role"], "\\n\\nThe answer is\\n" in json.dumps(prompt)) == ("user", True)
+    speakers = [turn.get("role") or turn["type"] for turn in (said, prompt)]
+    assert speakers in (["assistant", "user"], ["model", "user"], ["model_output", "user_input"])
+    assert '"The answer is"' in json.dumps(said)
+    assert "\\n\\nThe answer is\\n" in json.dumps(prompt)
 
 
 @every_api
@@ -82,6 +84,9 @@ async def test_it_is_not_tried_after_a_finished_lead_in(start, api):
         ("gemini", {"generation_config": {"response_schema": {"type": "STRING"}}}),
         ("gemini", {"tool_config": {"function_calling_config": {"mode": "any"}}}),
         ("gemini", {"contents": [{"role": "model", "parts": [{"text": "Well"}]}]}),
+        ("interactions", {"store": None}),
+        ("interactions", {"response_format": {"type": "text", "mime_type": "application/json"}}),
+        ("interactions", {"generation_config": {"tool_choice": "any"}}),
         ("ollama", {"format": "json"}),
         ("bedrock-converse", {"toolConfig": {"toolChoice": {"any": {}}}}),
         ("bedrock-converse", {"outputConfig": {"textFormat": {"type": "json_schema"}}}),
@@ -99,6 +104,7 @@ async def test_it_is_not_tried_where_the_result_would_be_invalid(start, api, fie
         ("responses", lambda n: {"max_output_tokens": n}, 18, 16),
         ("gemini", lambda n: {"generationConfig": {"maxOutputTokens": n}}, 100, 95),
         ("gemini", lambda n: {"generation_config": {"max_output_tokens": n}}, 100, 95),
+        ("interactions", lambda n: {"generation_config": {"max_output_tokens": n}}, 100, 95),
         ("ollama", lambda n: {"options": {"num_predict": n}}, 100, 95),
         ("ollama", lambda n: {"options": {"num_predict": n}}, -1, -1),
         ("bedrock-converse", lambda n: {"inferenceConfig": {"maxTokens": n}}, 100, 95),

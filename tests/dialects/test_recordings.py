@@ -18,6 +18,7 @@ from unbroken.recovery.rule import Exposure
 from unbroken.recovery.verdicts import judge_response
 
 FOLDERS = ("anthropic", "openai-chat", "openai-responses", "gemini", "ollama", "bedrock", "llama-server")
+FOLDERS += ("gemini-interactions",)
 each_folder = pytest.mark.parametrize("folder", FOLDERS)
 
 
@@ -31,7 +32,7 @@ def api_of(path):
             return "bedrock-anthropic" if "invoke-model" in path.name else "bedrock-converse"
         case "ollama":
             return "ollama-generate" if "generation" in path.name else "ollama"
-    return path.parent.name.removeprefix("openai-")
+    return path.parent.name.removeprefix("openai-").removeprefix("gemini-")
 
 
 def manifest(recordings):

@@ -14,11 +14,14 @@ import openai.types.chat.chat_completion_chunk as chat
 import openai.types.responses
 import pytest
 from google.genai import types as gemini
+from google.genai._gaos.types import interactions
 from openai.types.responses.response import IncompleteDetails
 
 from tests.support.core import new_stream
 from unbroken.dialects.chat.reader import Delta
+from unbroken.dialects.jsontext import Document
 from unbroken.dialects.ollama.reader import Message
+from unbroken.dialects.tools import Reach, reach_of
 from unbroken.recovery.ending import STOPS
 from unbroken.recovery.events import UNKNOWN
 
@@ -60,6 +63,11 @@ def test_finish_reasons():
         *values(chat.Choice, "finish_reason"),
         *values(IncompleteDetails, "reason"),
         *(reason.value for reason in gemini.FinishReason),
+        *(
+            status
+            for status in leaves(interactions.InteractionSseEventInteractionStatus)
+            if isinstance(status, str)
+        ),
         *BEDROCK.shape_for("StopReason").enum,
     } - {"FINISH_REASON_UNSPECIFIED"}
     assert len(reasons) > 30
@@ -110,6 +118,30 @@ def test_gemini():
     fields = [field.alias for field in gemini.Part.model_fields.values()]
     chunks = {field: {"candidates": [{"content": {"parts": [{field: {}}]}}]} for field in fields}
     assert [field for field, chunk in chunks.items() if unknown("gemini", chunk)] == []
+
+
+def test_interactions():
+    def start(kind):
+        return {"event_type": "step.start", "index": 0, "step": {"type": kind}}
+
+    def known(union, field="type"):
+        return {model.model_fields[field].default for model in leaves(union)} - {"UNKNOWN"}
+
+    steps, deltas = known(interactions.Step), known(interactions.StepDeltaData)
+    assert min(len(steps), len(deltas)) > 20
+    assert [kind for kind in steps if unknown("interactions", start(kind))] == []
+    events = {kind: {"event_type": "step.delta", "delta": {"type": kind}} for kind in deltas}
+    assert [kind for kind, event in events.items() if unknown("interactions", event)] == []
+
+    fields = start("thought") | {"delta": {"type": "text"}}
+    kinds = known(interactions.InteractionSSEEvent, "event_type")
+    assert [k for k in kinds if unknown("interactions", start("thought"), fields | {"event_type": k})] == []
+
+    reaches = {
+        kind: reach_of([Document.parse(b'{"type": "%b"}' % kind.encode())])
+        for kind in known(interactions.Tool)
+    }
+    assert [kind for kind, reach in reaches.items() if reach is Reach.SIDE_EFFECTS] == ["mcp_server"]
 
 
 def test_bedrock():

@@ -37,11 +37,13 @@ def test_the_sdks_variables_default_to_their_providers(launch):
         "ANTHROPIC_BASE_URL": f"{PROXY}/anthropic",
         "OPENAI_BASE_URL": f"{PROXY}/openai/v1",
         "GOOGLE_GEMINI_BASE_URL": f"{PROXY}/gemini",
+        "CODE_ASSIST_ENDPOINT": f"{PROXY}/code-assist",
     }
     assert routes == {
         "anthropic": "https://api.anthropic.com",
         "openai": "https://api.openai.com",
         "gemini": "https://generativelanguage.googleapis.com",
+        "code-assist": "https://cloudcode-pa.googleapis.com",
     }
 
 

@@ -78,6 +78,25 @@ async def test_text_that_follows_reasoning_is_continued(start, session, reasoner
         assert sum(map(bool, map(text_of, result.heard.events))) > 8
 
 
+async def test_a_completion_that_ends_early_is_loud_and_can_be_held_or_continued(start, session, talker):
+    injector = Injector(session, talker, "text", "close", most=0)
+    plain, continuing = (
+        await start(injector.handle),
+        await start(injector.handle, upstreams=[{"continue": "prefill"}]),
+    )
+    fields = {"prompt": "The sky is", "max_tokens": 8, "temperature": 0}
+    uncut = await plain.ask("completions", **fields)
+    results = []
+    for rig, headers in ((plain, {}), (plain, {"Unbroken-Hold": "all"}), (continuing, {})):
+        injector.most += 1
+        results.append(await rig.ask("completions", headers, **fields))
+    cut, held, continued = results
+    assert (uncut.heard.complete, (await plain.record()).usage.output_tokens, injector.cuts) == (True, 8, 3)
+    assert (cut.loud, held.heard.text) == (True, uncut.heard.text)
+    assert (continued.heard.complete, continued.aborted, len(continued.heard.ids)) == (True, False, 1)
+    assert continued.heard.text.split()[:4] == uncut.heard.text.split()[:4]
+
+
 def text_of(event):
     [choice] = event.get("choices") or [event]
     return choice.get("delta", {}).get("content") or choice.get("delta", {}).get("text")

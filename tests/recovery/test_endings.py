@@ -14,7 +14,7 @@ from unbroken.recovery.messages import Abort, Finish
 from unbroken.recovery.rungs import Rung
 
 JUDGED = (
-    *("anthropic", "chat", "responses", "gemini", "gemini-array"),
+    *("anthropic", "chat", "responses", "gemini", "gemini-array", "gemini-code-assist", "interactions"),
     *("ollama", "bedrock-converse", "bedrock-anthropic"),
 )
 CAUSES = {

@@ -9,7 +9,7 @@ import pytest
 
 from tests.support.rig import stream_of
 from tests.support.simulation import END, REFUSED, RESET, Pause, World, message
-from unbroken.faults.scripts import APIS, Reply, ToolCall
+from unbroken.faults.scripts import EVERY_API, Reply, ToolCall
 from unbroken.recovery.messages import ClientCaughtUp, ClientFellBehind, Finish
 from unbroken.recovery.rungs import Rung
 
@@ -35,18 +35,20 @@ def take(rng, api, streaming, number):
 
     tool = ToolCall("act", {"take": number}) if rng.random() < 0.6 else None
     reply = Reply(words("thought", 0.7), words("word", 0.6 if tool else 1), tool, id=str(number))
+    if api == "completions":
+        reply = Reply(text=words("word", 1), id=str(number))
     if rng.random() < 0.15:
         return Take(reply, rng.choice([[REFUSED], message(b"{}", 429), message(b"{}", 529)]), False, False)
     if streaming:
-        label = rng.choice([APIS[api].content_type] * 4 + ["application/json"])
-        head, pieces = (200, {"Content-Type": label}), APIS[api].pieces(reply)
+        label = rng.choice([EVERY_API[api].content_type] * 4 + ["application/json"])
+        head, pieces = (200, {"Content-Type": label}), EVERY_API[api].pieces(reply)
         chunks, needed = (
             [p.data for p in pieces],
             next(i for i, p in enumerate(pieces) if p.part == "terminal")
             - api.endswith("anthropic"),  # whole without it
         )
     else:
-        body, head = json.dumps(APIS[api].unstreamed(reply)).encode(), message(b"")[0]
+        body, head = json.dumps(EVERY_API[api].unstreamed(reply)).encode(), message(b"")[0]
         if rng.random() < 0.3:
             body, head = gzip.compress(body), (200, head[1] | {"Content-Encoding": "gzip"})
         chunks, needed = [body[:40], body[40:80], body[80:]], 2
@@ -54,13 +56,13 @@ def take(rng, api, streaming, number):
     steps = [Pause(rng.choice(SILENCES)), head]
     for chunk in chunks if whole else chunks[: rng.randint(0, needed)]:
         steps += [Pause(0.02 if len(steps) > 2 * needed else rng.choice(SILENCES)), chunk]
-    endings = [[END], [RESET], []] + [[APIS[api].overload, END]] * (streaming and len(steps) > 2)
+    endings = [[END], [RESET], []] + [[EVERY_API[api].overload, END]] * (streaming and len(steps) > 2)
     return Take(reply, steps + ([END] if whole else rng.choice(endings)), whole)
 
 
 def random_turn(seed):
     rng = random.Random(seed)
-    api, streaming, side_effects = rng.choice(list(APIS)), rng.random() < 0.85, rng.random() < 0.1
+    api, streaming, side_effects = rng.choice(list(EVERY_API)), rng.random() < 0.85, rng.random() < 0.1
     streaming |= api == "gemini-array"
     settings = {
         "hold": rng.choice(HOLDS),
@@ -90,7 +92,7 @@ def says(played, reply, streaming):
     if streaming:
         return result.says(reply)
     body = gzip.decompress(result.body) if "Content-Encoding" in result.headers else result.body
-    return json.loads(body) == APIS[played.api].unstreamed(reply)
+    return json.loads(body) == EVERY_API[played.api].unstreamed(reply)
 
 
 @pytest.mark.parametrize("batch", range(10))

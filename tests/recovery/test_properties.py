@@ -8,7 +8,7 @@ import pytest
 from tests.support.core import attempt, chunked, new_stream
 from tests.support.hearing import hear
 from tests.support.rig import again, stream_of
-from unbroken.faults.scripts import APIS, Reply, ToolCall
+from unbroken.faults.scripts import EVERY_API, Reply, ToolCall
 from unbroken.recovery.events import TEXT, THINKING, TOOL
 from unbroken.recovery.failures import Cause, Problem
 from unbroken.recovery.policy import HOLD_ALL, Seal
@@ -16,34 +16,36 @@ from unbroken.recovery.rule import Exposure
 
 HOLDS = (0, TOOL, TEXT | TOOL, THINKING | TOOL, HOLD_ALL)
 WORDS = ["plain", "naïve", "日本語", "\u2028", 'a"b', "{", "]", "\\", "data:", "\n\n", "🙂"]
-pytestmark = [pytest.mark.parametrize("api", APIS), pytest.mark.parametrize("seed", range(6))]
+pytestmark = [pytest.mark.parametrize("api", EVERY_API), pytest.mark.parametrize("seed", range(6))]
 
 
-def random_reply(rng):
+def random_reply(api, rng):
     def prose(chance):
         return " ".join(rng.choices(WORDS, k=rng.randint(1, 5))) if rng.random() < chance else ""
 
+    if api == "completions":
+        return Reply(text=prose(1))
     tool = ToolCall("act", {"value": prose(1)}) if rng.random() < 0.6 else None
     return Reply(prose(0.8), prose(0.5 if tool else 1), tool)
 
 
 def cuts(api, reply):
-    pieces = APIS[api].pieces(reply)
+    pieces = EVERY_API[api].pieces(reply)
     for position in range(len(pieces) + 1):
         yield pieces[:position], b"".join(piece.data for piece in pieces[:position])
 
 
 def test_every_detector_leads_to_the_same_decision(api, seed):
     rng = random.Random(seed)
-    reply = random_reply(rng)
-    end = [piece.part for piece in APIS[api].pieces(reply)].index("terminal")
+    reply = random_reply(api, rng)
+    end = [piece.part for piece in EVERY_API[api].pieces(reply)].index("terminal")
     for pieces, data in cuts(api, reply):
         for hold in HOLDS:
             endings = [(data, cause) for cause in (Cause.RESET, Cause.FIN, Cause.IDLE)]
             if not (api.endswith("anthropic") and len(pieces) == end):  # a clean end stands in for that event
                 endings.append((data, Cause.EARLY_END))
             if len(pieces) <= end:  # later, an error still counts and a lost connection does not
-                endings.append((data + APIS[api].overload, Cause.EARLY_END))
+                endings.append((data + EVERY_API[api].overload, Cause.EARLY_END))
             decisions = set()
             for sent, cause in endings:
                 stream = new_stream(api, hold)
@@ -54,7 +56,7 @@ def test_every_detector_leads_to_the_same_decision(api, seed):
 
 def test_hold_all_delivers_exactly_one_attempt_wherever_the_bytes_stop(api, seed):
     rng = random.Random(seed)
-    reply = random_reply(rng)
+    reply = random_reply(api, rng)
     first, second = stream_of(api, reply), stream_of(api, again(reply))
     for position in rng.sample(range(len(first)), 60):
         stream = new_stream(api, HOLD_ALL)
@@ -68,7 +70,7 @@ def test_hold_all_delivers_exactly_one_attempt_wherever_the_bytes_stop(api, seed
 
 @pytest.mark.parametrize("seal", Seal)
 def test_every_turn_ends_in_one_whole_answer_or_one_loud_failure(api, seed, seal):
-    reply = random_reply(random.Random(seed))
+    reply = random_reply(api, random.Random(seed))
     calls = [json.dumps(reply.tool.arguments)] if reply.tool else []
     for sent, data in cuts(api, reply):
         for hold in HOLDS:

@@ -45,6 +45,7 @@ class Mutations:
 
     def add(self):
         notice = {"usageNotice": {}} if self.name.startswith("bedrock") else {"type": "usage.notice"}
+        notice |= {"event_type": "usage.notice"} if self.name == "interactions" else {}
         extra = self.chance.choice([self.api.ping, self.api.overload, self.api.frame(notice)])
         self.events.insert(self.place + 1, extra)
 

@@ -2,6 +2,8 @@
 
 import json
 
+from unbroken.faults.scripts import APIS
+
 _SESSION = "810c0c0d-cc5d-420c-84ec-2883cd7b530e"
 CLAUDE_CODE = (
     {
@@ -23,4 +25,8 @@ CODEX_EXEC = ({"User-Agent": "codex_exec/0.177.3 (Debian)"}, {"store": False})
 def offering_tools(api):
     """The fields with which a request offers a tool."""
     tools = [{"name": "lookup"}]
+    if api == "gemini-code-assist":
+        return {"request": APIS[api].request["request"] | {"tools": tools}}
+    if api == "interactions":
+        return {"tools": [{"type": "function", **tools[0]}]}
     return {"toolConfig": {"tools": tools}} if api == "bedrock-converse" else {"tools": tools}

@@ -170,6 +170,50 @@ def _gemini(heard, event, blocks):
         heard.complete = candidate.get("finishReason") not in (None, "OTHER")
 
 
+def _code_assist(heard, event, blocks):
+    _gemini(heard, event if "error" in event else event["response"], blocks)
+
+
+def _interactions(heard, event, blocks):
+    index, delta = event.get("index"), event.get("delta", {})
+    match event.get("event_type"):
+        case "interaction.created":
+            heard.identify(event["interaction"]["id"])
+            blocks.clear()
+        case "step.start":
+            assert index == len(blocks), "step indexes must count up"
+            blocks[index] = event["step"]["type"]
+            heard.calls += [""] * (blocks[index] == "function_call")
+        case "step.delta" if delta["type"] == "thought_summary":
+            assert blocks[index] == "thought"
+            heard.thinking += delta["content"]["text"]
+        case "step.delta" if delta["type"] == "thought_signature":
+            assert blocks[index] == "thought"
+            heard.sign(delta["signature"])
+        case "step.delta" if delta["type"] == "arguments_delta":
+            assert blocks[index] == "function_call"
+            heard.calls[-1] += delta["arguments"]
+        case "step.delta" if delta["type"] == "text":
+            assert blocks[index] == "model_output"
+            heard.text += delta["text"]
+        case "step.stop":
+            assert blocks[index], "a step is stopped twice"
+            blocks[index] = None
+        case "interaction.completed":
+            heard.complete = event["interaction"]["status"] != "interrupted"
+        case "error":
+            heard.error = event["error"]["message"]
+
+
+def _completions(heard, event, blocks):
+    if "error" in event:
+        heard.error = event["error"]["message"]
+    heard.identify(event.get("id"))
+    for choice in event.get("choices", []):
+        heard.text += choice["text"]
+        heard.complete |= choice["finish_reason"] is not None
+
+
 def _ollama(heard, event, blocks):
     if "error" in event:
         heard.error = event["error"]
@@ -210,6 +254,9 @@ LISTENERS = {
     "responses": _responses,
     "gemini": _gemini,
     "gemini-array": _gemini,
+    "gemini-code-assist": _code_assist,
+    "interactions": _interactions,
+    "completions": _completions,
     "ollama": _ollama,
     "bedrock-converse": _converse,
     "bedrock-anthropic": _anthropic,

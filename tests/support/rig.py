@@ -11,7 +11,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from yarl import URL
 
 from tests.support.hearing import hear
-from unbroken.faults.scripts import APIS, Reply, ToolCall
+from unbroken.faults.scripts import EVERY_API, Reply, ToolCall
 from unbroken.telemetry.record import Observer
 
 MAIN_APIS = ("anthropic", "chat", "responses", "gemini")
@@ -26,7 +26,7 @@ def again(reply, number=2):
 
 
 def stream_of(api, reply):
-    return b"".join(piece.data for piece in APIS[api].pieces(reply))
+    return b"".join(piece.data for piece in EVERY_API[api].pieces(reply))
 
 
 @dataclass
@@ -97,8 +97,8 @@ class Rig:
         return [len(provider.received) for provider in self.providers]
 
     def open(self, api="chat", headers=None, **fields):
-        url = URL(self.url + APIS[api].path, encoded=True)
-        return self.session.post(url, json=APIS[api].request | fields, headers=headers)
+        url = URL(self.url + EVERY_API[api].path, encoded=True)
+        return self.session.post(url, json=EVERY_API[api].request | fields, headers=headers)
 
     async def ask(self, api="chat", headers=None, **fields):
         async with self.open(api, headers, **fields) as response:

@@ -84,6 +84,29 @@ async def _gemini(url):
 
 
 @asynccontextmanager
+async def _interactions(url):
+    async def read(model):
+        events = [
+            event async for event in await client.interactions.create(model=model, input="Hi", stream=True)
+        ]
+        if errors := [event.error for event in events if event.event_type == "error"]:
+            raise RuntimeError(errors)  # the SDK leaves that to its caller
+        deltas = [event.delta for event in events if event.event_type == "step.delta"]
+        arguments = "".join(delta.arguments for delta in deltas if delta.type == "arguments_delta")
+        steps = [event.step.type for event in events if event.event_type == "step.start"]
+        ends = {event.interaction.status for event in events if event.event_type == "interaction.completed"}
+        return Read(
+            "".join(delta.text for delta in deltas if delta.type == "text"),
+            [_arguments(arguments)] * steps.count("function_call"),
+            bool(ends & {"completed", "requires_action"}),
+        )
+
+    options = {"base_url": url, "retry_options": {"attempts": 1}}
+    async with genai.Client(api_key="fake", http_options=options).aio as client:
+        yield read
+
+
+@asynccontextmanager
 async def _ollama(url):
     async def read(model):
         lines = [line async for line in await client.chat(model, HELLO, stream=True)]
@@ -120,6 +143,7 @@ SDKS = {
     "chat": _chat,
     "responses": _responses,
     "gemini": _gemini,
+    "interactions": _interactions,
     "ollama": _ollama,
     "bedrock-converse": _converse,
 }

@@ -18,7 +18,7 @@ from unbroken.config import parse
 from unbroken.dialects import DIALECTS
 from unbroken.dialects.base import Facts
 from unbroken.faults.provider import Fault
-from unbroken.faults.scripts import APIS
+from unbroken.faults.scripts import EVERY_API
 from unbroken.recovery import messages as m
 from unbroken.recovery.failures import Cause, Failure
 from unbroken.recovery.memory import Pool
@@ -40,7 +40,7 @@ class Pause(float):
 
 def says(api, reply, cut=None, then=END, pauses=()):
     """`reply` as a stream, up to `cut`. `pauses` has seconds of silence, by the place that they precede."""
-    pieces = APIS[api].pieces(reply)
+    pieces = EVERY_API[api].pieces(reply)
     silences = {Fault("", at).position(pieces): seconds for at, seconds in dict(pauses).items()}
     steps = [200]
     for place, piece in enumerate(pieces[: None if cut is None else Fault("", cut).position(pieces)]):
@@ -94,7 +94,7 @@ class World:
             route=route,
             policy=with_defaults(route.policy, agent),
             method="POST",
-            path=APIS[api].path,
+            path=EVERY_API[api].path,
             query="",
             headers=CIMultiDict(),
             dialect=DIALECTS[api],
@@ -192,7 +192,7 @@ class _Run:
     def begin(self, attempt):
         self.alive.add(attempt)
         assert len(self.alive) <= 2
-        time, api = self.world.now, APIS[self.played.api]
+        time, api = self.world.now, EVERY_API[self.played.api]
         for step in self.scripts[min(attempt, len(self.scripts) - 1)]:
             match step:
                 case Pause():

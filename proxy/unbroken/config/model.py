@@ -19,6 +19,7 @@ BUILT_IN_ROUTES = {
     "anthropic": "https://api.anthropic.com",
     "openai": "https://api.openai.com",
     "gemini": "https://generativelanguage.googleapis.com",
+    "code-assist": "https://cloudcode-pa.googleapis.com",
     "openrouter": "https://openrouter.ai/api",
     "deepseek": "https://api.deepseek.com",
     "groq": "https://api.groq.com/openai",

@@ -9,7 +9,10 @@ from unbroken.dialects.anthropic import Anthropic
 from unbroken.dialects.base import Dialect, Facts
 from unbroken.dialects.bedrock import Converse, Invoke, InvokeAnthropic
 from unbroken.dialects.chat import Chat
+from unbroken.dialects.code_assist import CodeAssist, CodeAssistArray
+from unbroken.dialects.completions import Completions
 from unbroken.dialects.gemini import Gemini, GeminiArray
+from unbroken.dialects.interactions import Interactions
 from unbroken.dialects.ollama import Ollama, OllamaGenerate
 from unbroken.dialects.responses import Responses
 from unbroken.recovery import verdicts
@@ -20,8 +23,8 @@ from unbroken.recovery.stream import Stream
 
 ANTHROPIC, CHAT, RESPONSES = Anthropic(), Chat(), Responses()
 _ALL: tuple[Dialect, ...] = (  # of two that share a path, the more particular comes first
-    *(CHAT, RESPONSES, ANTHROPIC),
-    *(GeminiArray(), Gemini()),
+    *(CHAT, RESPONSES, ANTHROPIC, Completions()),
+    *(CodeAssistArray(), CodeAssist(), GeminiArray(), Gemini(), Interactions()),
     *(Ollama(), OllamaGenerate()),
     *(Converse(), InvokeAnthropic(), Invoke()),
 )

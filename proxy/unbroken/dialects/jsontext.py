@@ -136,7 +136,11 @@ class Document:
             original = {id(item): raw for item, raw in zip(before, raws, strict=True)}
             self.set(key, [original.get(id(item), item) for item in after])
 
-    def within(self, key: str, edit: "Callable[[Document], None]") -> None:
+    def inner(self, key: str) -> "Document":
+        """A copy of the object under `key`, which is empty if there is none."""
+        return Document.parse(self._fields.get(key, b"{}")) or Document({})
+
+    def within(self, key: str, edit: "Callable[[Document], object]") -> None:
         """Edit the object under `key`, if there is one."""
         inner = Document.parse(self._fields[key]) if key in self._fields else None
         if inner is not None:

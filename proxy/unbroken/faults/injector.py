@@ -15,7 +15,7 @@ from unbroken.dialects import find_endpoint
 from unbroken.dialects.base import Dialect, Facts
 from unbroken.dialects.jsontext import Document
 from unbroken.faults.breaks import BREAKS
-from unbroken.faults.scripts import APIS
+from unbroken.faults.scripts import APIS, EVERY_API
 from unbroken.recovery import codings
 from unbroken.recovery.events import CLOSING, OUTPUT, TERMINAL, TEXT, THINKING, TOOL
 from unbroken.recovery.failures import Problem
@@ -26,8 +26,9 @@ from unbroken.upstreams.headers import end_to_end
 
 TARGETS = {"thinking": THINKING, "text": TEXT, "tool": TOOL, "after-lead-in": TOOL, "body": 0}
 _LARGEST = 1 << 28
-_APIS = APIS | {
+_APIS = EVERY_API | {
     "bedrock-invoke": APIS["bedrock-anthropic"],
+    "gemini-code-assist-array": APIS["gemini-array"],
     "ollama-generate": replace(APIS["ollama"], ping=b'{"response":"","done":false}\n'),
 }
 

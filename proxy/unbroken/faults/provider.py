@@ -13,7 +13,7 @@ from multidict import CIMultiDictProxy
 
 from unbroken.dialects import find_endpoint
 from unbroken.faults.breaks import BREAKS
-from unbroken.faults.scripts import APIS, Api, Piece, Reply
+from unbroken.faults.scripts import APIS, EVERY_API, Api, Piece, Reply
 from unbroken.recovery import codings
 
 
@@ -85,7 +85,7 @@ class Provider:
         body = await request.content.read()
         path, _, query = request.raw_path.partition("?")
         endpoint = find_endpoint(path, query, body) if request.method == "POST" else None
-        api = APIS.get(endpoint.dialect.name) if endpoint else None
+        api = EVERY_API.get(endpoint.dialect.name) if endpoint else None
         received = Received(request.method, request.raw_path, request.headers, body, time.monotonic(), api)
         if self._keep:
             self.received.append(received)

@@ -13,6 +13,7 @@ VARIABLES = {
     "ANTHROPIC_BASE_URL": ("anthropic", BUILT_IN_ROUTES["anthropic"]),
     "OPENAI_BASE_URL": ("openai", BUILT_IN_ROUTES["openai"] + "/v1"),
     "GOOGLE_GEMINI_BASE_URL": ("gemini", BUILT_IN_ROUTES["gemini"]),
+    "CODE_ASSIST_ENDPOINT": ("code-assist", BUILT_IN_ROUTES["code-assist"]),  # Gemini CLI's Google login
 }
 """What the providers' SDKs read: the route's name, and the base URL that they use by default."""
 OTHER_NAMES = {

@@ -33,9 +33,10 @@ class Stop(Enum):
 # One table, in lower case, since gateways pass other APIs' reasons on.
 _REASONS = {
     Stop.DONE: "stop end_turn completed complete eos eos_token other",
-    Stop.CALL: "tool_calls tool_call tool_use function_call",
+    Stop.CALL: "tool_calls tool_call tool_use function_call requires_action",
     Stop.EXCUSED: "length max_tokens max_output_tokens max_messages model_length stop_sequence "
     "model_context_window_exceeded reasoning_deadline_exceeded too_many_tool_calls "
+    "incomplete budget_exceeded cancelled requires_continuation in_progress queued idle "
     "pause_turn compaction continuation steered interrupted load unload "
     "server_timeout "  # Anthropic's comes only on request, and with a token to resume by
     "refusal content_filter content_filtered guardrail_intervened safety recitation language blocklist "

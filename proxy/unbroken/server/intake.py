@@ -28,7 +28,8 @@ from unbroken.upstreams.outbound import Call
 T = TypeVar("T")
 
 DEPTH_THAT_ALWAYS_PARSES = 800
-_STORED_RESPONSE = re.compile(r"(?<=/responses/)[^/]+")
+_STORED_RESPONSE = re.compile(r"(?:(?<=/responses/)|(?<=/interactions/))[^/]+")
+_PREVIOUS = ("previous_response_id", "previous_interaction_id")
 
 
 def take_policy(policy: Policy, headers: Headers) -> Policy:
@@ -125,6 +126,7 @@ def _inspect(call: Call, path: str, body: bytes, limits: Limits) -> None:
     ways = {upstream.continues for upstream in call.route.upstreams}
     by_prefill = dialect.takes_prefill and Continue.PREFILL in ways
     continuable = (by_prefill or Continue.PROMPT in ways) and dialect.can_continue(document)
+    continuable &= dialect.takes_prompt or Continue.PROMPT not in ways
     call.dialect, call.document, call.creates = dialect, document, not endpoint.repeatable
     call.has_markers = dialect.may_hold_markers(path, body)
     call.facts = replace(
@@ -152,8 +154,8 @@ async def _follow_reference(call: Call, reference: str, aliases: Aliases) -> Non
         return
     if call.document is None:
         call.path = _STORED_RESPONSE.sub(lambda _: quote(alias.id, safe=""), call.path, count=1)
-    elif call.document.get("previous_response_id") == reference:
-        call.document.set("previous_response_id", alias.id)
+    elif key := next((key for key in _PREVIOUS if call.document.get(key) == reference), None):
+        call.document.set(key, alias.id)
 
 
 def _reserve(size: int, held: int, limits: Limits, share: Share) -> None:

@@ -7,10 +7,20 @@ from collections.abc import Callable
 import msgspec
 
 from unbroken.dialects.wires.eventstream import pack
-from unbroken.faults.scripts import anthropic, chat, converse, gemini, ollama, responses
+from unbroken.faults.scripts import (
+    anthropic,
+    chat,
+    code_assist,
+    completions,
+    converse,
+    gemini,
+    interactions,
+    ollama,
+    responses,
+)
 from unbroken.faults.scripts.reply import Events, Json, Piece, Reply, ToolCall
 
-__all__ = ["APIS", "Api", "Piece", "Reply", "ToolCall"]
+__all__ = ["APIS", "EVERY_API", "Api", "Piece", "Reply", "ToolCall"]
 
 
 def _json(payload: Json) -> bytes:
@@ -23,6 +33,10 @@ def _sse(payload: Json) -> bytes:
 
 def _named_sse(payload: Json) -> bytes:
     return b"event: %b\n%b" % (payload["type"].encode(), _sse(payload))
+
+
+def _interaction_sse(payload: Json) -> bytes:
+    return b"event: %b\n%b" % (payload["event_type"].encode(), _sse(payload))
 
 
 def _converse_frame(payload: Json) -> bytes:
@@ -119,6 +133,29 @@ APIS = {
         content_type="application/json",
         last=b"]",
     ),
+    "gemini-code-assist": msgspec.structs.replace(
+        _GEMINI,
+        path="/v1internal:streamGenerateContent?alt=sse",
+        request={"model": "scripted", "project": "scripted", "request": _GEMINI.request},
+        streamed=code_assist.streamed,
+        unstreamed=code_assist.unstreamed,
+    ),
+    "interactions": Api(
+        "/v1beta/interactions",
+        {
+            "model": "scripted",
+            "stream": True,
+            "input": [{"type": "user_input", "content": [{"type": "text", "text": "Hello"}]}],
+        },
+        interactions.streamed,
+        interactions.unstreamed,
+        _interaction_sse,
+        ping=b": processing\n\n",
+        overload=_interaction_sse(
+            {"event_type": "error", "error": {"code": "service_unavailable", "message": "Overloaded"}}
+        ),
+        last=b"event: done\ndata: [DONE]\n\n",
+    ),
     "ollama": Api(
         "/api/chat",
         _ASK,
@@ -139,4 +176,14 @@ APIS = {
     ),
     "bedrock-anthropic": _INVOKE,
 }
-"""By the name of the dialect that reads each."""
+"""Those that have thinking and calls, by the name of the dialect that reads each."""
+
+EVERY_API = APIS | {
+    "completions": msgspec.structs.replace(
+        APIS["chat"],
+        path="/v1/completions",
+        request={"model": "scripted", "stream": True, "prompt": "Hello"},
+        streamed=completions.streamed,
+        unstreamed=completions.unstreamed,
+    )
+}

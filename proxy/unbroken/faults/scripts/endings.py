@@ -16,14 +16,21 @@ FLAWS: dict[str, Callable[[Reply], Reply]] = {
 }
 """Each spoils a reply that has a call."""
 
-_CLAIM_CALLS = ("anthropic", "chat", "ollama", "bedrock-converse", "bedrock-anthropic")
+_CLAIM_CALLS = ("anthropic", "chat", "interactions", "ollama", "bedrock-converse", "bedrock-anthropic")
 _ARGUMENTS_AS_TEXT = ("chat", "responses")
-_ARGUMENTS_IN_PIECES = (*_ARGUMENTS_AS_TEXT, "anthropic", "bedrock-converse", "bedrock-anthropic")
+_ARGUMENTS_IN_PIECES = (
+    *_ARGUMENTS_AS_TEXT,
+    "anthropic",
+    "interactions",
+    "bedrock-converse",
+    "bedrock-anthropic",
+)
 
 
 def flaws_of(api: str, streamed: bool = True) -> list[str]:
     """The keys of `FLAWS` that an API has a way to say."""
     possible = {
+        "model_failure": api != "interactions",  # it sends an error for that
         "missing_call": api in _CLAIM_CALLS,
         "half_call": api in (_ARGUMENTS_IN_PIECES if streamed else _ARGUMENTS_AS_TEXT),
     }

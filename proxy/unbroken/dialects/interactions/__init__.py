@@ -1,0 +1,117 @@
+"""Gemini's Interactions API."""
+
+from functools import partial
+
+from unbroken.dialects.base import Dialect, Facts, text_of
+from unbroken.dialects.continuing import append_turns, spend_tokens
+from unbroken.dialects.interactions.envelope import InteractionEnvelope, error_body
+from unbroken.dialects.interactions.reader import InteractionReader, prefix_thoughts
+from unbroken.dialects.jsontext import Document, Json, dig, dumps, objects
+from unbroken.dialects.markers import SEALED, UNSIGNED_GEMINI_CALL, signature_for
+from unbroken.dialects.tools import Reach, reach_of
+from unbroken.dialects.wires.sse import Sse
+from unbroken.recovery.failures import Verdict
+from unbroken.recovery.roles import Envelope, Prefill, Reader
+
+_OUTLIVES_THE_REQUEST = ("agent", "agent_config", "background", "environment", "webhook_config")
+_HELD_BY_ONE_PROVIDER = ("previous_interaction_id", "cached_content", "continuation_token")
+
+
+class _Events(Sse):
+    def encode(self, payload: Json) -> bytes:
+        return b"event: %b\n%b" % (dumps(payload.get("event_type", ""))[1:-1], super().encode(payload))
+
+
+class Interactions(Dialect):
+    name = "interactions"
+    wire = _Events()
+    error_body = staticmethod(error_body)
+    paths = ("/interactions",)
+    error_names = (
+        (Verdict.POLICY, "safety recitation prohibited_content spii blocklist content_blocked image_safety"),
+        (Verdict.POLICY, "image_prohibited_content image_recitation"),
+        (Verdict.QUOTA, "quota_exceeded"),
+        (400, "parameter_unknown missing_thought_signature"),
+        (401, "authentication"),
+        (503, "service_unavailable"),
+        (504, "gateway_timeout"),
+    )
+
+    def key_header(self, path: str) -> str:
+        return "x-goog-api-key"
+
+    def inspect(self, request: Document, path: str) -> Facts:
+        reach = reach_of(request.each("tools"))
+        return Facts(
+            streaming=request.get("stream") is True,
+            model=text_of(request.get("model")) or text_of(request.get("agent")),
+            side_effects=any(map(request.has, _OUTLIVES_THE_REQUEST)) or reach is Reach.SIDE_EFFECTS,
+            hosted_tools=reach is Reach.HARMLESS,
+            stored=request.get("store") is not False,
+            reference=next(filter(None, (text_of(request.get(key)) for key in _HELD_BY_ONE_PROVIDER)), None),
+            offers_tools=request.has("tools") and _tool_choice(request) != "none",
+        )
+
+    def is_answer_due(self, request: Document) -> bool:
+        asks = _last_input(request) in ("user_input", "text")
+        return asks and not any(map(request.has, ("background", "continuation_token")))
+
+    def reader(self, facts: Facts, prefix: str = "") -> Reader:
+        return InteractionReader(self.wire, prefix)
+
+    def envelope(self, facts: Facts) -> Envelope:
+        return InteractionEnvelope(self.wire, facts.stored)
+
+    def scrub(self, request: Document, prefix: str) -> None:
+        request.rewrite("input", partial(_own_thoughts, prefix=prefix))
+
+    def prefix_whole_answer(self, answer: Json, prefix: str) -> list[str]:
+        prefix_thoughts(objects(answer.get("steps")), prefix)
+        return [stored_id] if (stored_id := text_of(answer.get("id"))) else []
+
+    def can_continue(self, request: Document) -> bool:
+        return (
+            request.get("store") is False  # a stored interaction would hold only the rest, and our prompt
+            and not any(map(request.has, ("response_format", "response_mime_type", "continuation_token")))
+            and _tool_choice(request) in (None, "auto", "none")
+            and (_last_input(request) in ("user_input", "function_result"))
+        )
+
+    def ask_for_rest(self, request: Document, prefill: Prefill, host: str, path: str) -> str:
+        if question := text_of(request.get("input")):
+            request.set("input", [_turn("user", question)])
+        append_turns(request, "input", prefill, _turn)
+        request.within("generation_config", partial(spend_tokens, key="max_output_tokens", prefill=prefill))
+        return path
+
+
+def _last_input(request: Document) -> object:
+    """The type of its last step or content. A string is what the user said."""
+    last = [step.get("type") for step in request.last("input", 1)]
+    return last[0] if last else "user_input" if text_of(request.get("input")) else None
+
+
+def _tool_choice(request: Document) -> object:
+    return dig(request.get("generation_config"), "tool_choice")
+
+
+def _turn(role: str, text: str) -> Json:
+    kind = "model_output" if role == "assistant" else "user_input"
+    return {"type": kind, "content": [{"type": "text", "text": text}]}
+
+
+def _own_thoughts(steps: list[Json], prefix: str) -> list[Json]:
+    kept = []
+    call_follows = False
+    for step in reversed(steps):
+        kind = step.get("type")
+        if kind != "thought":
+            call_follows = kind == "function_call" or (call_follows and kind == "model_output")
+            kept.append(step)
+        elif (signature := signature_for(prefix, step.get("signature"))) is not None:
+            kept.append({**step, "signature": signature} if prefix else step)
+            call_follows = False
+        elif call_follows and step.get("signature") != SEALED:
+            kept.append({"type": "thought", "signature": UNSIGNED_GEMINI_CALL})  # a call needs one before it
+            call_follows = False
+    return kept[::-1]

@@ -1,0 +1,121 @@
+from collections.abc import Callable
+
+from unbroken.dialects.interactions.reader import Body, words_of
+from unbroken.dialects.jsontext import Json, dumps
+from unbroken.dialects.markers import SEALED
+from unbroken.dialects.wires.base import Wire
+from unbroken.recovery.events import TEXT, Event
+from unbroken.recovery.failures import Problem
+from unbroken.recovery.policy import Seal
+from unbroken.recovery.roles import Envelope
+
+_CODES = {
+    401: "authentication",
+    403: "permission_denied",
+    404: "not_found",
+    429: "rate_limit_exceeded",
+    504: "gateway_timeout",
+}
+
+
+def error_body(problem: Problem) -> Json:
+    otherwise = "service_unavailable" if problem.status >= 500 else "invalid_request"
+    return {
+        "error": {"code": problem.code or _CODES.get(problem.status, otherwise), "message": problem.message}
+    }
+
+
+class InteractionEnvelope(Envelope):
+    """A retry keeps its own id in later events: clients accept that, and then need no alias."""
+
+    def __init__(self, wire: Wire, stored: bool) -> None:
+        self._wire = wire
+        self._stored = stored
+        self._id: str | None = None  # as `interaction.created` gave it
+        self._open: dict[int | None, str] = {}  # the types of the client's steps, by index
+        self._count = 0
+        self._places: dict[int | None, int | None] | None = None  # while splicing, where a retry's steps go
+        self._cut_text: int | None = None  # the step that a continuation's first text goes on with
+        self._at_checkpoint = False
+
+    def send(self, event: Event) -> bytes:
+        body: Body | None = event.body
+        if body is None:
+            return event.raw
+        self._at_checkpoint = bool(body.continuation_token) or (
+            self._at_checkpoint and body.event_type == "interaction.status_update"
+        )
+        if body.interaction:
+            return self._lifecycle(event, body, body.interaction.id)
+        if self._places is None or body.index is None:
+            self._note(event, body, body.index)
+            return event.raw
+        return self._splice(event, body, self._places)
+
+    def seal(self, mode: Seal) -> bytes:
+        steps, self._open = self._open, {}
+        events = [] if mode is Seal.OPEN else [e for step in steps.items() for e in _closing(*step)]
+        self._places = {}
+        if mode is Seal.MESSAGE:
+            ending = {"id": self._id or "", "object": "interaction", "status": "interrupted"}
+            events.append({"event_type": "interaction.completed", "interaction": ending})
+            self._id, self._places, self._count = None, None, 0
+        return b"".join(map(self._wire.encode, events))
+
+    def join(self, trim: Callable[[str], str]) -> bytes:
+        self._places = {}
+        self._cut_text = next((index for index, kind in self._open.items() if kind == "model_output"), None)
+        return super().join(trim)
+
+    def keepalive(self, held: Event | None) -> bytes:
+        return b": keep-alive\n\n"
+
+    def error(self, problem: Problem) -> bytes:
+        if self._at_checkpoint:  # google-genai resumes from there by itself, unless an event follows
+            return b": %b\n\n" % dumps(problem.message)
+        return self._wire.encode({"event_type": "error", **error_body(problem)})
+
+    def _lifecycle(self, event: Event, body: Body, real_id: str | None) -> bytes:
+        repeated = body.event_type == "interaction.created" and self._id and self._places is not None
+        self._id = self._id or real_id
+        if self._stored and self._id and real_id:
+            self.alias = (self._id, real_id)
+        return b"" if repeated else event.raw
+
+    def _note(self, event: Event, body: Body, index: int | None) -> str | None:
+        """Returns what is new in a piece of text."""
+        if body.step:
+            self._open[index] = body.step.type
+            self._count = max(self._count, (index or 0) + 1)
+        elif body.event_type == "step.stop":
+            self._open.pop(index, None)
+        if (words := words_of(body)) is not None and event.labels & TEXT:
+            return self._fresh(words)
+        if event.labels & TEXT:
+            self.text = None
+        return None
+
+    def _splice(self, event: Event, body: Body, places: dict[int | None, int | None]) -> bytes:
+        if body.step and self._trim and body.step.type == "thought":
+            places[body.index] = None
+        elif body.step and body.step.type == "model_output" and self._cut_text is not None:
+            places[body.index], self._cut_text = self._cut_text, None
+            return b""
+        elif body.step:
+            places[body.index] = self._count
+        index = places.get(body.index, body.index)
+        if index is None:
+            return b""
+        payload: Json = self._wire.payload(event.raw) | {"index": index}
+        if (words := self._note(event, body, index)) is not None:
+            payload["delta"]["text"] = words
+        return b"" if words == "" else self._wire.encode(payload)
+
+
+def _closing(index: int | None, kind: str) -> list[Json]:
+    seal = {
+        "event_type": "step.delta",
+        "index": index,
+        "delta": {"type": "thought_signature", "signature": SEALED},
+    }
+    return [seal] * (kind == "thought") + [{"event_type": "step.stop", "index": index}]
