@@ -1,7 +1,7 @@
 """Which setting would have saved a lost turn, and what many turns say about the network."""
 
 from bisect import bisect_right
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from statistics import median
 
@@ -10,11 +10,12 @@ import msgspec
 from unbroken.recovery.failures import STALLS, Cause, Phase, Reason
 from unbroken.recovery.plan import PATIENT_WAIT
 from unbroken.recovery.rungs import LEAD_IN_CHARACTERS, LEAD_IN_SECONDS, Rung
-from unbroken.telemetry.record import AttemptRecord, Outcome, Record
+from unbroken.telemetry.record import AttemptRecord, Outcome, Record, Unprotected
 
 ENOUGH = 3
 _LEAST_TIMEOUT = 5.0  # no hop's timer is shorter
 _LONGEST_ADVISED = 24 * 3600.0
+_MOST_NAMED = 5
 _HANG_UPS = (Cause.RESET, Cause.FIN, Cause.EARLY_END)
 
 
@@ -92,7 +93,7 @@ def _met_an_outage(attempt: AttemptRecord) -> bool:
 
 
 def _for_a_committed_turn(record: Record) -> Remedy | None:
-    if not record.streaming:
+    if not record.streaming or record.unprotected:  # no hold keeps back what is unknown
         return None
     holds_answer = record.rung is Rung.HELD or record.hold in ("all", "text,tools")
     if record.hold_lifted:
@@ -119,7 +120,7 @@ def _for_a_refusal_of_ours(attempt: AttemptRecord) -> Remedy | None:
 
 
 def advise(records: Sequence[Record]) -> list[Advice]:
-    return [*_timeouts_on_the_way(records), *_remedies(records)]
+    return [*_timeouts_on_the_way(records), *_remedies(records), *_unprotected(records)]
 
 
 def _timeouts_on_the_way(records: Sequence[Record]) -> Iterator[Advice]:
@@ -153,3 +154,18 @@ def _remedies(records: Sequence[Record]) -> Iterator[Advice]:
                 f"{turns} {remedy.would} have been recovered by {remedy.setting}",
                 f"{remedy.why} Routes: {', '.join(sorted(set(names)))}.",
             )
+
+
+def _unprotected(records: Sequence[Record]) -> Iterator[Advice]:
+    if routes := [record.route for record in records if record.unprotected is Unprotected.UNKNOWN_API]:
+        yield Advice(
+            f"{len(routes)} stream{'s' * (len(routes) > 1)} in an unknown API had no protection",
+            "A cut in such a stream is not recovered, and an early end is not noticed. "
+            f"Routes: {', '.join(sorted(set(routes)))}.",
+        )
+    if events := Counter(record.unknown_event for record in records if record.unknown_event):
+        yield Advice(
+            f"{events.total()} turn{'s' * (events.total() > 1)} lost protection at an unknown event",
+            "A later cut fails loudly, whatever the hold. A newer unbroken may know the event. "
+            f"Types: {', '.join(name for name, _ in events.most_common(_MOST_NAMED))}.",
+        )

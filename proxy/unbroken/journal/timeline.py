@@ -80,6 +80,7 @@ def story(record: Record) -> Story:
         "hold": record.streaming and record.hold,
         "rung": record.rung and f"{record.rung} ({_RUNGS[record.rung]})",
         "outcome": record.outcome or RUNNING,
+        "protected": record.unprotected and f"no: {_what_was_unknown(record)}",
         "status": record.status,
         "rejected": record.rejection,
         "upstream": record.upstream,
@@ -124,6 +125,12 @@ def _advice(record: Record) -> str | None:
     if remedy := remedy_for(record):
         return f"{remedy.saves('this turn')}. {remedy.why}"
     return _BY_STATUS.get(record.status or 0) if record.outcome is Outcome.PROVIDER_ERROR else None
+
+
+def _what_was_unknown(record: Record) -> str:
+    if record.unknown_event:
+        return f"an event of the unknown type {record.unknown_event} committed the turn"
+    return "the stream is in an API that unbroken does not know, and was only relayed"
 
 
 def _moments(record: Record) -> Iterator[tuple[float, str]]:

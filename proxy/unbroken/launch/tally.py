@@ -3,8 +3,10 @@
 from collections import Counter
 
 from unbroken.journal.advice import Remedy, remedy_for
-from unbroken.telemetry.logs import printable
+from unbroken.telemetry.logs import printable, why_unprotected
 from unbroken.telemetry.record import Observer, Outcome, Record, Rejection
+
+_MOST_NAMED = 5
 
 
 class Tally(Observer):
@@ -14,6 +16,7 @@ class Tally(Observer):
         self._rejections: Counter[str] = Counter()
         self._abandoned: Counter[str] = Counter()
         self._remedies: Counter[Remedy] = Counter()
+        self._unprotected: Counter[str] = Counter()
         self.journal_trouble: str | None = None
 
     def finished(self, record: Record) -> None:
@@ -26,6 +29,10 @@ class Tally(Observer):
             self._causes.update(f"{cut.cause} in {cut.phase}" for cut in record.cuts)
         if record.outcome is Outcome.CLIENT_LEFT and record.attempts and record.attempts[-1].retried:
             self._abandoned[f"{record.attempts[-1].cause} in {record.attempts[-1].phase}"] += 1
+        if record.unprotected:
+            why = why_unprotected(record)
+            has_room = why in self._unprotected or len(self._unprotected) < _MOST_NAMED
+            self._unprotected[why if has_room else "others"] += 1
         if remedy := remedy_for(record):
             self._remedies[remedy] += 1
 
@@ -34,6 +41,8 @@ class Tally(Observer):
         if failed := self._outcomes[Outcome.FAILED]:
             parts.append(f"{failed} could not be recovered")
         parts += [remedy.saves(str(count)) for remedy, count in self._remedies.most_common()]
+        if self._unprotected:
+            parts.append(f"could not protect {_counted(self._unprotected)}")
         if self._abandoned:
             parts.append(f"the command stopped waiting for {_counted(self._abandoned)}")
         if self._rejections:
@@ -47,6 +56,8 @@ class Tally(Observer):
         if not total:
             return "no request came through the proxy, so nothing was protected"
         requests = f"{total} request{'s' * (total > 1)}"
+        if self._unprotected and not recovered:
+            return requests  # a cut in them may have passed unseen
         if not (recovered or self._outcomes[Outcome.FAILED] or self._remedies or self._abandoned):
             return f"{requests}, nothing to recover"
         causes = ", ".join(what + f" x{count}" * (count > 1) for what, count in self._causes.most_common())

@@ -8,6 +8,7 @@ from unbroken.recovery.events import Usage
 from unbroken.recovery.failures import Cause, Failure, Phase, Reason
 
 _MOST_STAGES = 64
+_STREAMS = ("text/event-stream", "application/x-ndjson", "application/vnd.amazon.eventstream")
 
 
 class Outcome(StrEnum):
@@ -27,6 +28,13 @@ class Stage(StrEnum):
     HOLDING = "holding"
     ANSWERING = "answering"
     BACKING_OFF = "backing_off"
+
+
+class Unprotected(StrEnum):
+    """Why a cut could not have been recovered, whether or not one came."""
+
+    UNKNOWN_API = "unknown_api"  # its stream was only relayed
+    UNKNOWN_EVENT = "unknown_event"  # it committed the turn
 
 
 class AttemptRecord(msgspec.Struct, omit_defaults=True):
@@ -77,6 +85,9 @@ class Report(msgspec.Struct, omit_defaults=True, kw_only=True):
     hold_lifted: str | None = None
     """The limit that ended the hold."""
     usage: Usage | None = None
+    unprotected: Unprotected | None = None
+    unknown_event: str | None = None
+    """Its type, as the provider wrote it, cut to a short word."""
 
     @property
     def cuts(self) -> list[AttemptRecord]:
@@ -93,6 +104,15 @@ class Report(msgspec.Struct, omit_defaults=True, kw_only=True):
         original, beside = self.attempts[hedge - 1], self.attempts[hedge]
         outlasted = beside.start + beside.age >= original.start + original.age
         return original.lost or (original.retried and outlasted and not beside.lost)
+
+    def note_relayed(self, content_type: str) -> None:
+        """Take the type of an answer in an API that we do not know."""
+        if content_type.lower().startswith(_STREAMS):
+            self.unprotected = Unprotected.UNKNOWN_API
+
+    def note_unknown(self, event: str | None) -> None:
+        if event:
+            self.unprotected, self.unknown_event = Unprotected.UNKNOWN_EVENT, event
 
     def enter(self, stage: Stage, time: float) -> bool:
         """Returns whether that is news."""

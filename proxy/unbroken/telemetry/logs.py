@@ -26,6 +26,7 @@ def describe(record: Record) -> str:
     words += [record.caller and f"for {record.caller}"]
     words += [f"[{describe_failure(attempt)}]" for attempt in record.attempts if attempt.cause]
     words += [record.hold_lifted and f"hold ended at limits.{record.hold_lifted}"]
+    words += [record.unprotected and f"not protected: {why_unprotected(record)}"]
     words += [record.reason and f"not retried: {record.reason}", record.rejection]
     return " ".join(str(word) for word in words if word)
 
@@ -34,6 +35,10 @@ def describe_failure(attempt: AttemptRecord) -> str:
     status = attempt.status if (attempt.status or 0) >= 300 else None
     what = " ".join(str(word) for word in (attempt.cause, status, attempt.code) if word)
     return f"{what} in {attempt.phase} after {attempt.age:.1f}s"
+
+
+def why_unprotected(record: Record) -> str:
+    return f"unknown event {printable(record.unknown_event)}" if record.unknown_event else "unknown API"
 
 
 def printable(text: str) -> str:

@@ -1,4 +1,7 @@
-"""Prometheus metrics. Labels come from the configuration and from fixed sets, never from a client."""
+"""Prometheus metrics. Labels come from the configuration and from fixed sets, never from a client.
+
+The one exception is the type of an unknown event, of which only the first few get a series.
+"""
 
 import asyncio
 from collections.abc import Callable, Iterator
@@ -18,7 +21,7 @@ from prometheus_client.registry import Collector
 from unbroken import __version__
 from unbroken.config import Config
 from unbroken.recovery.failures import Reason
-from unbroken.telemetry.record import AttemptRecord, Observer, Outcome, Record, Rejection
+from unbroken.telemetry.record import AttemptRecord, Observer, Outcome, Record, Rejection, Unprotected
 from unbroken.upstreams.health import Health
 
 SECONDS = (0.1, 0.25, 0.5, 1, 2.5, 5, 10, 20, 45, 90, 180, 360, 900)
@@ -26,6 +29,7 @@ BREAKER_STATES = {"closed": 0, "half-open": 1, "open": 2}
 _OUTCOMES = tuple(outcome for outcome in Outcome if outcome is not Outcome.INTERRUPTED)
 _RESULTS = ("answered", "cut", "error", "abandoned", "lost")
 _STATUSES = ("400", "401", "402", "403", "404", "429", "other")
+MOST_EVENT_TYPES = 16
 
 
 class _Registry(CollectorRegistry):
@@ -61,6 +65,14 @@ class Metrics(Observer):
         self._discarded = self.counter("discarded_output_bytes", "Output generated in vain.", "route")
         self._hedges = self.counter("hedges", "Attempts beside a silent one.", "route", "result")
         self._lifted = self.counter("holds_lifted", "Holds ended by a limit.", "route", "limit")
+        self._unprotected = self.counter(
+            "unprotected",
+            "Streams that a cut would have lost, by what was unknown.",
+            "route",
+            "reason",
+            "event",
+        )
+        self._event_types = {""}
         self._opened = self.counter("breaker_openings", "Times that a breaker opened.", "route", "upstream")
         self.reloads = self.counter("config_reloads", "Reloads of the configuration.", "result")
         self._first_output = self._histogram("first_output", "Time to the model's first output.")
@@ -90,6 +102,7 @@ class Metrics(Observer):
                 self._errors.labels(route.label, status)
             for reason in Reason:
                 self._refusals.labels(route.label, reason)
+            self._unprotected.labels(route.label, Unprotected.UNKNOWN_API, "")
             self._sealed.labels(route.label)
             self._retracted.labels(route.label)
             self._discarded.labels(route.label)
@@ -113,6 +126,8 @@ class Metrics(Observer):
             self._retracted.labels(route).inc(record.retracted)
         if record.hold_lifted:
             self._lifted.labels(route, record.hold_lifted).inc()
+        if record.unprotected:
+            self._unprotected.labels(route, record.unprotected, self._event_label(record)).inc()
         if not record.attempts:
             return
 
@@ -135,6 +150,12 @@ class Metrics(Observer):
                 self._recoveries.labels(route, cut.cause, cut.phase).inc()
         if record.outcome is Outcome.RECOVERED:
             self._recovery.labels(route).observe(record.attempts[record.answering].start)
+
+    def _event_label(self, record: Record) -> str:
+        event = record.unknown_event or ""
+        if len(self._event_types) <= MOST_EVENT_TYPES:
+            self._event_types.add(event)
+        return event if event in self._event_types else "other"
 
     def _histogram(self, name: str, description: str) -> Histogram:
         return Histogram(

@@ -3,10 +3,19 @@
 import os
 from enum import StrEnum
 
-from unbroken.recovery.report import AttemptRecord, Outcome, Report, Stage
+from unbroken.recovery.report import AttemptRecord, Outcome, Report, Stage, Unprotected
 from unbroken.recovery.rungs import Rung
 
-__all__ = ["AttemptRecord", "Observer", "Outcome", "Record", "Rejection", "Stage", "new_request_id"]
+__all__ = [
+    "AttemptRecord",
+    "Observer",
+    "Outcome",
+    "Record",
+    "Rejection",
+    "Stage",
+    "Unprotected",
+    "new_request_id",
+]
 
 
 def new_request_id() -> str:

@@ -14,6 +14,7 @@ from unbroken import __version__
 from unbroken.telemetry.record import AttemptRecord, Observer, Outcome, Record
 
 LAST_EXPORT = 3.0
+_OWN_FIELDS = ("dialect", "outcome", "reason", "sealed", "unprotected", "unknown_event")
 
 
 class Traces(Observer):
@@ -43,7 +44,7 @@ class Traces(Observer):
                 "unbroken.request_id": record.id,
                 "unbroken.caller": record.caller,
             }
-            | {f"unbroken.{key}": getattr(record, key) for key in ("dialect", "outcome", "reason", "sealed")}
+            | {f"unbroken.{key}": getattr(record, key) for key in _OWN_FIELDS}
         )
         name, start = f"{record.method} /{record.route}", _nanoseconds(record.time)
         span = self._tracer.start_span(name, caller, trace.SpanKind.SERVER, attributes, start_time=start)
