@@ -78,9 +78,9 @@ def codex(url: str) -> Launch:
     )
 
 
-def gemini_cli(url: str) -> Launch:
+def gemini_cli(url: str, login: str = "gemini-api-key") -> Launch:
     settings = {
-        "security": {"auth": {"selectedType": "gemini-api-key"}, "folderTrust": {"enabled": False}},
+        "security": {"auth": {"selectedType": login}, "folderTrust": {"enabled": False}},
         "privacy": {"usageStatisticsEnabled": False},
         "general": {"enableAutoUpdate": False, "enableAutoUpdateNotification": False},
     }
@@ -89,6 +89,13 @@ def gemini_cli(url: str) -> Launch:
         {"GOOGLE_GEMINI_BASE_URL": url, "GEMINI_API_KEY": KEY, "GEMINI_CLI_NO_RELAUNCH": "true"},
         {".gemini/settings.json": json.dumps(settings)},
     )
+
+
+def gemini_cli_logged_in(url: str) -> Launch:
+    """It would check a saved Google login with Google, but takes a token in its environment on trust."""
+    login = {"GOOGLE_GENAI_USE_GCA": "true", "GOOGLE_CLOUD_ACCESS_TOKEN": KEY}
+    environment = login | {"CODE_ASSIST_ENDPOINT": url, "GEMINI_CLI_NO_RELAUNCH": "true"}
+    return msgspec.structs.replace(gemini_cli(url, "oauth-personal"), environment=environment)
 
 
 def opencode(provider: str, model: str, url: str) -> Launch:
@@ -155,6 +162,13 @@ _AGENTS = {
         gemini_cli,
         partial(_shell, "run_shell_command", "command"),
     ),
+    "gemini-cli-login": _agent(
+        "Gemini CLI, Google login",
+        "@google/gemini-cli",
+        "Code Assist",
+        gemini_cli_logged_in,
+        partial(_shell, "run_shell_command", "command"),
+    ),
 } | {
     f"opencode-{api.lower()}": _agent(
         "opencode",
@@ -176,6 +190,7 @@ _LIBRARIES = {
         ("openai_chat", "OpenAI SDK, Python", "openai", "Chat"),
         ("openai_responses", "OpenAI SDK, Python", "openai", "Responses"),
         ("google_genai", "google-genai", "google-genai", "Gemini"),
+        ("google_interactions", "google-genai", "google-genai", "Interactions"),
         ("ollama_chat", "ollama", "ollama", "Ollama"),
         ("boto3_converse", "boto3", "boto3", "Converse"),
         ("boto3_invoke", "boto3", "boto3", "Invoke"),

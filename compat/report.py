@@ -53,9 +53,9 @@ Each client gets a job of five model turns:
 
 A column cuts the first attempt of every turn that has its part, so up to four times in one job, and any
 later attempt succeeds. A seed picks the token and the way: a reset, a FIN, a clean end of the body, or an
-overload event. Every client meets the same cuts. Gemini and Ollama send a call as one event, so there a cut
-falls inside or before that event. The model repeats no call whose result it is shown, but it starts a text
-afresh when it is asked to go on with it.
+overload event. Every client meets the same cuts. Gemini, Code Assist and Ollama send a call as one event, so
+there a cut falls inside or before that event. The model repeats no call whose result it is shown, but it
+starts a text afresh when it is asked to go on with it.
 
 A job ends at its first fatal cut, so a direct run may never meet the cut that fails it through the proxy.
 The columns for the answer have one cut each, and so try one way of cutting. Clients keep their default

@@ -20,6 +20,7 @@ DELEGATE = "Have a subagent do the work."
 _MOST_ATTEMPTS = 20
 _PAUSE = 0.6  # for a client to show and act on what it has, before the cut
 _STEPS = 20  # in which a cut attempt arrives
+_CALLS_IN_ONE_EVENT = [APIS[name] for name in ("gemini", "gemini-code-assist", "ollama")]
 _TOOL = """#!/bin/sh
 printf '%s\\n' "$1" >> runs
 printf 'saved-%s\\n' "$(printf %s "$1" | cut -c4-5)"
@@ -58,6 +59,12 @@ class Task:
         return not all(request.ended.is_set() for request in self.provider.received)
 
     def _act(self, request: Received) -> Act:
+        if request.target.endswith(":loadCodeAssist"):
+            return Act(
+                body=b'{"currentTier": {"id": "standard-tier"}, "cloudaicompanionProject": "scripted"}'
+            )
+        if request.api is None and "/v1internal:" in request.target:
+            return Act(body=b"{}")  # its experiments, quota and the like
         if request.api is None:
             return Act(status=426 if "Upgrade" in request.headers else 404)
         if "count" in request.target:
@@ -117,7 +124,7 @@ def _broken(api: Api, reply: Reply, turn: int, cut: Cut) -> Act:
     else:
         whole, rest = divmod((cut.after - 0.5) / sum(TURNS[turn].calls) * len(places), 1)
         sent = pieces[: places[int(whole)]]
-        if api in (APIS["gemini"], APIS["ollama"]) and cut.how != "overload":  # their calls are single events
+        if api in _CALLS_IN_ONE_EVENT and cut.how != "overload":
             call = pieces[places[int(whole)]].data
             sent.append(Piece("tool", call[: int(len(call) * rest)]))
     size = len(sent) // _STEPS + 1

@@ -66,6 +66,55 @@ def google_genai(prompt):
     return "".join(chunk.text or "" for chunk in chat.send_message_stream(prompt))
 
 
+def google_interactions(prompt):
+    from google import genai
+
+    client, history = genai.Client(), [{"type": "user_input", "content": [{"type": "text", "text": prompt}]}]
+    tools = [{"type": "function", **FUNCTION}]
+    while True:
+        stream = client.interactions.create(
+            model="scripted", input=history, tools=tools, store=False, stream=True
+        )
+        steps = _interaction_steps(stream)
+        results = [
+            {
+                "type": "function_result",
+                "call_id": s["id"],
+                "name": s["name"],
+                "result": save(**s["arguments"]),
+            }
+            for s in steps
+            if s["type"] == "function_call"
+        ]
+        if not results:
+            return "".join(part["text"] for step in steps for part in step.get("content", ()))
+        history += steps + results
+
+
+def _interaction_steps(stream):
+    """The SDK has no helper for this, and raises nothing for an error event."""
+    steps, arguments = {}, {}
+    for event in stream:
+        if event.event_type == "error":
+            raise RuntimeError(event.error.message)
+        if event.event_type == "step.start":
+            steps[event.index] = event.step.model_dump(exclude_none=True)
+        elif event.event_type == "step.delta":
+            step, delta = steps[event.index], event.delta.model_dump(exclude_none=True)
+            match delta["type"]:
+                case "thought_summary":
+                    step.setdefault("summary", []).append(delta["content"])
+                case "thought_signature":
+                    step["signature"] = delta["signature"]
+                case "text":
+                    step.setdefault("content", [{"type": "text", "text": ""}])[0]["text"] += delta["text"]
+                case "arguments_delta":
+                    arguments[event.index] = arguments.get(event.index, "") + delta["arguments"]
+    for index, text in arguments.items():
+        steps[index]["arguments"] = json.loads(text)
+    return list(steps.values())
+
+
 def ollama_chat(prompt):
     import ollama
 
