@@ -87,6 +87,17 @@ async def test_what_a_fallback_stored_or_signed_goes_back_only_to_it(start, stre
     assert rig.provider.received[2].json["input"][1]["signature"] == "skip_thought_signature_validator"
 
 
+async def test_the_sdks_own_continuation_goes_to_the_fallback_that_made_the_token(start):
+    paused = {"id": "v1_1", "status": "requires_continuation", "continuation_token": "t"}
+    ending = Piece("terminal", event("interaction.completed", interaction=paused))
+    first = Act(pieces=[*API.pieces(Reply(text="The answer"))[:-2], ending])
+    rig = await start(Act(status=503), fallbacks=[[first, Act(Reply(text=" is 42."))]])
+    async with interactions(rig) as client:
+        events = await streamed(client, store=False)
+    assert "".join(delta.text for delta in deltas(events, "text")) == "The answer is 42."
+    assert (rig.requests, rig.providers[1].received[1].json["continuation_token"]) == ([2, 2], "t")
+
+
 async def test_the_sdk_takes_keepalives_and_raises_after_our_error(start, monkeypatch):
     monkeypatch.setattr(timers, "KEEPALIVE_EVERY", 0.02)
     rig = await start(Act(TEXT_THEN_CALL, Fault("close", "after_tool"), pace=0.03))

@@ -25,7 +25,7 @@ Body = TypeVar("Body")
 SomeText = Annotated[str, msgspec.Meta(min_length=1)]
 AZURE = "(?:/deployments/{model}(?:/[^/]+)?)?"
 VERTEX = "/models/{model}:(?:streamR|r)awPredict"
-_CONTINUES = re.compile(rb'"(?:continuationToken|resumption)"')
+_CONTINUES = re.compile(rb'"(?:continuationToken|continuation_token|resumption)"')
 _STATISTICS = ("usage", "usageMetadata", "prompt_eval_count", "eval_count")
 
 

@@ -52,6 +52,9 @@ class CodeAssist(Gemini):
     def scrub(self, request: Document, prefix: str) -> None:
         request.within("request", partial(_GEMINI.scrub, prefix=prefix))
 
+    def bound_to(self, request: Document) -> str:
+        return _GEMINI.bound_to(request.inner("request"))
+
     def prefix_whole_answer(self, answer: Json, prefix: str) -> list[str]:
         return _GEMINI.prefix_whole_answer(_answer_in(answer), prefix)
 

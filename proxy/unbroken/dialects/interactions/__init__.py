@@ -5,9 +5,9 @@ from functools import partial
 from unbroken.dialects.base import Dialect, Facts, text_of
 from unbroken.dialects.continuing import append_turns, spend_tokens
 from unbroken.dialects.interactions.envelope import InteractionEnvelope, error_body
-from unbroken.dialects.interactions.reader import InteractionReader, prefix_thoughts
-from unbroken.dialects.jsontext import Document, Json, dig, dumps, objects
-from unbroken.dialects.markers import SEALED, UNSIGNED_GEMINI_CALL, signature_for
+from unbroken.dialects.interactions.reader import InteractionReader, prefix_signed
+from unbroken.dialects.jsontext import Document, Json, dig, dumps
+from unbroken.dialects.markers import SEALED, UNSIGNED_GEMINI_CALL, maker_of, signature_for
 from unbroken.dialects.tools import Reach, reach_of
 from unbroken.dialects.wires.sse import Sse
 from unbroken.recovery.failures import Verdict
@@ -64,9 +64,14 @@ class Interactions(Dialect):
 
     def scrub(self, request: Document, prefix: str) -> None:
         request.rewrite("input", partial(_own_thoughts, prefix=prefix))
+        if maker := self.bound_to(request):
+            request.set("continuation_token", request.get("continuation_token").removeprefix(maker))
+
+    def bound_to(self, request: Document) -> str:
+        return maker_of(request.get("continuation_token"))
 
     def prefix_whole_answer(self, answer: Json, prefix: str) -> list[str]:
-        prefix_thoughts(objects(answer.get("steps")), prefix)
+        prefix_signed(answer, prefix)
         return [stored_id] if (stored_id := text_of(answer.get("id"))) else []
 
     def can_continue(self, request: Document) -> bool:

@@ -172,12 +172,15 @@ class InteractionReader(JsonReader[Body]):
         return TERMINAL
 
     def prefix_signatures(self, payload: Json) -> list[Json]:
-        steps = objects([payload.get("step"), payload.get("delta")])
-        prefix_thoughts(steps + objects(dig(payload, "interaction", "steps")), self.prefix)
+        for holder in objects([payload, payload.get("interaction")]):
+            prefix_signed(holder, self.prefix)
         return [payload]
 
 
-def prefix_thoughts(steps: list[Json], prefix: str) -> None:
-    for step in steps:
+def prefix_signed(holder: Json, prefix: str) -> None:
+    """Mark all that only its maker can read, in an event or an interaction."""
+    if text_of(holder.get("continuation_token")):
+        holder["continuation_token"] = prefix + holder["continuation_token"]
+    for step in objects([holder.get("step"), holder.get("delta")]) + objects(holder.get("steps")):
         if step.get("type") in ("thought", "thought_signature") and text_of(step.get("signature")):
             step["signature"] = prefix + step["signature"]
