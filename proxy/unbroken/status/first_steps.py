@@ -7,6 +7,7 @@ _VARIABLES = {
     "api.anthropic.com": ("ANTHROPIC_BASE_URL", ""),
     "api.openai.com": ("OPENAI_BASE_URL", "/v1"),
     "generativelanguage.googleapis.com": ("GOOGLE_GEMINI_BASE_URL", ""),
+    "cloudcode-pa.googleapis.com": ("CODE_ASSIST_ENDPOINT", ""),
 }
 
 

@@ -46,7 +46,6 @@ class Interactions(Dialect):
             streaming=request.get("stream") is True,
             model=text_of(request.get("model")) or text_of(request.get("agent")),
             side_effects=any(map(request.has, _OUTLIVES_THE_REQUEST)) or reach is Reach.SIDE_EFFECTS,
-            hosted_tools=reach is Reach.HARMLESS,
             stored=request.get("store") is not False,
             reference=next(filter(None, (text_of(request.get(key)) for key in _HELD_BY_ONE_PROVIDER)), None),
             offers_tools=request.has("tools") and _tool_choice(request) != "none",
