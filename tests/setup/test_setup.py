@@ -212,3 +212,9 @@ def test_no_agent_is_pointed_at_a_proxy_that_would_turn_it_away(lived_in, settin
     lived_in.config.write_text(setting)
     before, result = lived_in.files(), lived_in.point()
     assert (result.exit_code, "no access token" in result.output, lived_in.files()) == (1, True, before)
+
+
+def test_geminis_google_login_is_pointed_by_its_own_variable(laptop):
+    laptop.write(".gemini/settings.json", '{"security": {"auth": {"selectedType": "oauth-personal"}}}')
+    laptop.point()
+    assert laptop.files()[GEMINI].decode() == f"CODE_ASSIST_ENDPOINT={laptop.url}/code-assist\n"
