@@ -1,9 +1,11 @@
 import asyncio
 import json
+import ssl
 import subprocess
 import sys
 
 import pytest
+import trustme
 from aiohttp import web
 
 from tests.support.programs import UNBROKEN, free_port
@@ -31,6 +33,7 @@ async def inbox(aiohttp_raw_server):
         return web.Response()
 
     inbox = Inbox()
+    inbox.receive = receive
     inbox.url = str((await aiohttp_raw_server(receive)).make_url("/hook/s3cret"))
     return inbox
 
@@ -118,16 +121,35 @@ async def test_receivers_that_fail_hold_up_neither_requests_nor_each_other(
     rig.proxy.notifier._task.cancel()
 
 
-async def test_run_sends_its_last_message_before_it_ends(inbox, aiohttp_raw_server):
+async def test_a_receiver_behind_the_companys_certificate_is_trusted(
+    start, inbox, aiohttp_raw_server, tmp_path
+):
+    authority, context = trustme.CA(), ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    authority.issue_cert("127.0.0.1").configure_cert(context)
+    authority.cert_pem.write_to_path(tmp_path / "ca.pem")
+    receiver = await aiohttp_raw_server(inbox.receive, ssl=context)
+    top = {"notify": str(receiver.make_url("/")), "ca_file": str(tmp_path / "ca.pem")}
+    rig = await start(Act(ANSWER, Fault("reset", "text")), top=top)
+    await rig.ask()
+    await rig.record()
+    await rig.proxy.notifier.close()
+    assert inbox.kinds == ["turn_lost"]
+
+
+async def test_run_sends_its_last_message_before_it_ends_and_names_a_receiver_that_failed(
+    inbox, aiohttp_raw_server
+):
     provider = await aiohttp_raw_server(Provider.playing(Act(ANSWER, Fault("close", "text"))).handle)
     client = (
         "import os, urllib.request as u; u.urlopen(os.environ['OPENAI_BASE_URL'] + '/chat/completions',"
         "b'{\"stream\": true}').read()"
     )
-    environment = {"UNBROKEN_NOTIFY": inbox.url, "OPENAI_BASE_URL": str(provider.make_url("/v1"))}
+    receivers = f"{inbox.url} http://127.0.0.1:{free_port()}/s3cret"
+    environment = {"UNBROKEN_NOTIFY": receivers, "OPENAI_BASE_URL": str(provider.make_url("/v1"))}
     command = [*UNBROKEN, "run", "--journal", "false", "--", sys.executable, "-c", client]
-    await asyncio.to_thread(subprocess.run, command, env=environment, capture_output=True)
+    done = await asyncio.to_thread(subprocess.run, command, env=environment, capture_output=True, text=True)
     assert inbox.kinds == ["turn_lost"]
+    assert done.stderr.endswith("; a notification to a http:// receiver failed: connect\n")
 
 
 @pytest.mark.parametrize(

@@ -93,7 +93,9 @@ async def _run(words: Sequence[str], config: Config, tally: Tally) -> int:
             raise NotFoundError(f"{words[0]}: command not found") from None
         except OSError as error:
             raise CannotStartError(f"{words[0]}: cannot be run: {error.strerror}") from None
-    tally.journal_trouble = server.proxy.services.journal.trouble  # its warnings had nowhere to go
+    # Their warnings had nowhere to go.
+    tally.journal_trouble = server.proxy.services.journal.trouble
+    tally.notify_trouble = server.proxy.notifier.trouble if server.proxy.notifier else None
     return status
 
 

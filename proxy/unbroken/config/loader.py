@@ -138,7 +138,7 @@ def _read(root: Node, path: Path | None, overrides: Overrides) -> Config:
         settings["access_tokens"] = read_callers(node, settings["access_token"], folder, sources)
 
     defaults = _defaults(keys.get("defaults"), overrides)
-    ca_file = overrides.ca_file or read_ca_file(keys, folder)
+    ca_file = settings["ca_file"] = overrides.ca_file or read_ca_file(keys, folder)
 
     routes = {}
     if node := keys.get("routes"):

@@ -157,6 +157,8 @@ class Config(msgspec.Struct, frozen=True, kw_only=True):
     drain: float = 600.0
     drain_accept: float = 5.0
     notify: tuple[Secret, ...] = ()
+    ca_file: str | None = None
+    """For receivers. Each upstream has its own."""
     sources: tuple[str, ...] = ()
     """The files that it was read from."""
 

@@ -18,6 +18,7 @@ class Tally(Observer):
         self._remedies: Counter[Remedy] = Counter()
         self._unprotected: Counter[str] = Counter()
         self.journal_trouble: str | None = None
+        self.notify_trouble: str | None = None
 
     def finished(self, record: Record) -> None:
         if record.rejection is Rejection.WEBSOCKET:
@@ -49,6 +50,8 @@ class Tally(Observer):
             parts.append(f"the proxy rejected {_counted(self._rejections)}")
         if self.journal_trouble:
             parts.append(f"the journal failed: {printable(self.journal_trouble)}")
+        if self.notify_trouble:
+            parts.append(self.notify_trouble)
         return "; ".join(parts)
 
     def _requests(self) -> str:

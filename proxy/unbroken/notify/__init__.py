@@ -11,7 +11,7 @@ from unbroken.config import Config
 from unbroken.journal.advice import remedy_for
 from unbroken.notify.receivers import deliver
 from unbroken.server.services import Services
-from unbroken.telemetry.logs import describe_failure
+from unbroken.telemetry.logs import describe_failure, log
 from unbroken.telemetry.record import Observer, Outcome, Record, Stage
 from unbroken.upstreams.health import Target
 
@@ -38,6 +38,8 @@ class Notifier(Observer):
     """Gathers events, and sends them from a task of its own. Like events within one message are counted."""
 
     def __init__(self, services: Services, config: Callable[[], Config]) -> None:
+        self.trouble: str | None = None
+        """The latest failure to deliver."""
         self._services = services
         self._config = config
         self._events: dict[tuple[str, str, str | None], Event] = {}
@@ -52,9 +54,9 @@ class Notifier(Observer):
         self._waiting.discard(record.id)
         if record.outcome is Outcome.FAILED:
             remedy = remedy_for(record)
-            advice = f" {remedy.saves('it')}." if remedy else ""
+            advice = f"; {remedy.saves('it')}" if remedy else ""
             self._note(
-                "turn_lost", record.route, f"A turn was lost{_trouble(record)}.{advice}", None, record.id
+                "turn_lost", record.route, f"A turn was lost{_trouble(record)}{advice}.", None, record.id
             )
         elif record.upstream and record.attempts:
             self._answered(record, record.attempts[0].upstream, record.upstream)
@@ -63,7 +65,8 @@ class Notifier(Observer):
         """What has gathered still goes, since the end of a run is when it is most wanted."""
         self._closing.set()
         await asyncio.wait([self._task], timeout=_LAST_WORDS)
-        self._task.cancel()
+        if self._task.cancel():
+            self._failed(f"the last notification took over {_LAST_WORDS:g} s, and was given up")
 
     def _answered(self, record: Record, asked: str, by: str) -> None:
         """A request may start at a later upstream because of its model, so only a move counts."""
@@ -114,8 +117,16 @@ class Notifier(Observer):
             if self._events and (clock() >= next_message or self._closing.is_set()):
                 events, self._events = list(self._events.values()), {}
                 next_message = clock() + LEAST_GAP
-                client, text = self._services.client, _summary(events)
-                await asyncio.gather(*(deliver(url, text, events, client) for url in self._config().notify))
+                await asyncio.gather(*(self._send(url, events) for url in self._config().notify))
+
+    async def _send(self, url: str, events: list[Event]) -> None:
+        client, ca_file = self._services.client, self._config().ca_file
+        if trouble := await deliver(url, _summary(events), events, client, ca_file):
+            self._failed(trouble)
+
+    def _failed(self, trouble: str) -> None:
+        self.trouble = trouble
+        log.warning("%s", trouble)
 
 
 def _has_waited(record: Record) -> float:

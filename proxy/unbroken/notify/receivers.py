@@ -8,34 +8,35 @@ from multidict import CIMultiDict
 from yarl import URL
 
 from unbroken.config import Upstream
-from unbroken.telemetry.logs import log
 from unbroken.transport.client import Client, Dial, UpstreamError
 from unbroken.upstreams.outbound import Outbound
 
 PATIENCE = 10.0
 
 
-async def deliver(url: str, text: str, events: Sequence[msgspec.Struct], client: Client) -> None:
+async def deliver(
+    url: str, text: str, events: Sequence[msgspec.Struct], client: Client, ca_file: str | None
+) -> str | None:
+    """Returns what went wrong."""
     scheme = url.partition("://")[0].lower()
     try:
         async with asyncio.timeout(PATIENCE):
             if scheme in ("http", "https"):
-                trouble = await _post(URL(url), msgspec.json.encode({"text": text, "events": events}), client)
+                body = msgspec.json.encode({"text": text, "events": events})
+                trouble = await _post(URL(url), body, client, ca_file)
             else:
                 trouble = await asyncio.to_thread(_through_apprise, url, text)
     except UpstreamError as error:
         trouble = error.failure.cause
     except Exception as error:
         trouble = type(error).__name__
-    if trouble:
-        log.warning("a notification to a %s:// receiver failed: %s", scheme, trouble)
+    return trouble and f"a notification to a {scheme}:// receiver failed: {trouble}"
 
 
-async def _post(url: URL, body: bytes, client: Client) -> str | None:
+async def _post(url: URL, body: bytes, client: Client, ca_file: str | None) -> str | None:
     headers = CIMultiDict({"Content-Type": "application/json", "User-Agent": "unbroken"})
-    async with client.send(
-        Outbound(Upstream(url.origin()), "POST", url, headers, body), Dial(), True
-    ) as answer:
+    outbound = Outbound(Upstream(url.origin(), ca_file=ca_file), "POST", url, headers, body)
+    async with client.send(outbound, Dial(), True) as answer:
         return f"HTTP {answer.status}" if answer.status >= 300 else None
 
 
