@@ -19,7 +19,7 @@ from unbroken.faults.provider import Act, Fault
 from unbroken.faults.scripts import APIS, Reply
 from unbroken.recovery.failures import Reason
 from unbroken.recovery.rungs import Rung
-from unbroken.telemetry.record import AttemptRecord, Outcome, Stage
+from unbroken.telemetry.record import AttemptRecord, Outcome, Stage, Unprotected
 
 pytestmark = pytest.mark.xdist_group("chromium")
 PHONE = {"width": 375, "height": 700}
@@ -219,11 +219,12 @@ async def test_a_phone_gets_trouble_first_and_every_pill_can_be_read(start, page
     await rig.record(2)
     hedged = [AttemptRecord("a", 0, 2, lost=True), AttemptRecord("b", 1, 1, hedge=True)]
     note(rig, Outcome.RECOVERED, attempts=hedged, duration=2, retracted=1, rung=Rung.RETRACT_TEXT)
+    note(rig, unprotected=Unprotected.UNKNOWN_API)
     note(rig, Outcome.FAILED, reason=Reason.COMMITTED, streaming=True, hold="tools", model="x" * 200)
     await page.set_viewport_size(PHONE)
     await page.goto(f"{rig.server.url}/_unbroken/")
     turns = page.locator("#recent")
-    for words in ("hedged", "text retracted", "retract_text (text is live"):
+    for words in ("hedged", "text retracted", "retract_text (text is live", "not protected", "only relayed"):
         await expect(turns).to_contain_text(words)
     await turns.locator("summary").first.click()
     tip, breaker, turn = [await page.locator(s).first.bounding_box() for s in (".tip", ".pill.open", "#live")]
