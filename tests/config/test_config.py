@@ -27,7 +27,10 @@ ROUTES = "\nroutes: {a: 'https://a.test'}"
 
 def test_the_contracts_defaults():
     config = load(None)
-    assert " ".join(config.routes) == "anthropic openai gemini openrouter deepseek groq xai mistral ollama"
+    assert (
+        " ".join(config.routes)
+        == "anthropic openai gemini code-assist openrouter deepseek groq xai mistral ollama"
+    )
     policy = config.routes["openai"].policy
     assert (config.listen, policy.hold, policy.breaker) == (
         Address("127.0.0.1", 8741),
