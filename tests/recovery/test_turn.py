@@ -112,6 +112,14 @@ def test_a_client_that_hangs_up_at_the_terminal_event_had_its_answer():
     assert play(says("chat", ANSWER, then=None), happens=[(3, ClientLeft())]).record.outcome == "ok"
 
 
+@pytest.mark.parametrize("platform", [{}, {"platform": "bedrock", "api_key": "key"}])
+@pytest.mark.parametrize("odd", [message(b"{}", 302, Location="https://elsewhere.test"), message(b"{}")])
+def test_a_fallbacks_redirect_or_message_is_no_answer_to_a_stream(platform, odd):
+    upstreams = ["https://first.test", {"url": "https://second.test", **platform}]
+    played = play([REFUSED], [REFUSED], odd, says("anthropic", ANSWER), api="anthropic", upstreams=upstreams)
+    assert (played.requests, played.result.says(ANSWER)) == ([0, 0, 1, 0], True)
+
+
 class TestTwoAttemptsAtOnce:
     HEDGE = {"timeouts": {"hedge": "20s"}}  # noqa: RUF012
 
@@ -151,6 +159,26 @@ class TestTwoAttemptsAtOnce:
     def test_a_hedge_that_fails_costs_the_original_nothing(self, hedge):
         played = play(says("chat", CALL, pauses={"tool": 300}), hedge, **self.HEDGE)
         assert (played.result.says(CALL), played.requests, played.record.outcome) == (True, [0, 0], "ok")
+
+    def test_none_runs_on_unheard_while_the_request_waits(self):
+        limit = message(b'{"error":{"type":"usage_limit_reached","resets_in_seconds":3}}', 429)
+        hedge = says("chat", ANSWER, pauses={0: 3, "text": 5})
+        played = play([Pause(22), *limit], hedge, [Pause(15), *says("chat", ANSWER)], **self.HEDGE)
+        assert {"22s close 0", "22s close 1"} <= set(played.story)
+        assert played.result.says(ANSWER)
+
+    @pytest.mark.parametrize("hedge", [[REFUSED], message(b"{}", 529)])
+    def test_one_that_wrote_nothing_leaves_the_request_its_last_retry(self, hedge):
+        cut, stalled = says("chat", CALL, "tool", RESET), says("chat", CALL, "thinking", None)
+        played = play(
+            cut, stalled, hedge, says("chat", CALL), hold="all", retry={"attempts": 3}, **self.HEDGE
+        )
+        assert (played.result.says(CALL), played.record.attempts[1].cause) == (True, "idle")
+
+    def test_the_time_that_a_hedge_was_told_to_wait_holds_for_the_retry(self):
+        cut = [*says("chat", CALL, "tool", None), Pause(25), RESET]
+        played = play(cut, message(b"{}", 429, **{"retry-after": "30"}), says("chat", CALL), **self.HEDGE)
+        assert (played.result.says(CALL), round(played.record.attempts[2].start)) == (True, 50)
 
     @pytest.mark.parametrize(
         ("script", "facts"), [([200], {"side_effects": True}), (says("chat", ANSWER, "text", None), {})]

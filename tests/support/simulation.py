@@ -1,7 +1,7 @@
 """Plays a whole turn on a paper clock, with its real constants, breakers and dialects, and no socket.
 
 An upstream's script is a list of steps: a status, bytes, a `Pause`, or how the bytes stop (`END`, `RESET`,
-`REFUSED`). A script that says none of these stalls for ever.
+`REFUSED`). A script that says none of these stalls for ever. A function makes its script from the `Request`.
 """
 
 import heapq
@@ -135,8 +135,8 @@ class _Run:
                 self.world.now = max(time, self.world.now)
                 self.tell(attempt, news)
             self.carry_out()
+            assert self.turn.attempt or not self.alive, "nobody listens to an attempt"
         self.played.seconds = self.world.now - self.started
-        assert not self.alive, "an attempt outlives its turn"
 
     def schedule(self, time, attempt, news):
         heapq.heappush(self.due, (time, next(self.order), attempt, news))
@@ -165,7 +165,7 @@ class _Run:
             match command := self.turn.commands.pop(0):
                 case m.Request(attempt, upstream):
                     played.requests.append(upstream)
-                    self.begin(attempt)
+                    self.begin(command)
                     self.note(f"request {attempt}" + f" to {upstream}" * bool(upstream))
                 case m.Cancel(attempt):
                     self.alive.remove(attempt)
@@ -189,11 +189,13 @@ class _Run:
         if not (what == "send" and story[-1].endswith("send")):
             story.append(f"{self.world.now - self.started:.0f}s {what}")
 
-    def begin(self, attempt):
+    def begin(self, request):
+        attempt = request.attempt
         self.alive.add(attempt)
         assert len(self.alive) <= 2
         time, api = self.world.now, EVERY_API[self.played.api]
-        for step in self.scripts[min(attempt, len(self.scripts) - 1)]:
+        script = self.scripts[min(attempt, len(self.scripts) - 1)]
+        for step in script(request) if callable(script) else script:
             match step:
                 case Pause():
                     time += step

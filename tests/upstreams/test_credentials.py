@@ -59,6 +59,22 @@ def test_when_all_rest_the_provider_is_asked_anyway_and_an_answer_ends_the_rest(
     assert world.play(GOOD).requests == [1]
 
 
+@pytest.mark.parametrize("dead", [SPENT, REVOKED])
+@pytest.mark.parametrize("passing", [[LIMITED], [error(529)] * 2])
+def test_a_dead_key_does_not_end_a_request_that_a_live_one_can_answer(passing, dead):
+    assert play(*passing, dead, GOOD, upstreams=pool(2)).result.says(ANSWER)
+    world = World(pool(2))
+    world.play(dead, GOOD)
+    played = world.play(*passing, dead, passing[0])
+    assert (played.requests.count(0), played.status) == (1, passing[0][0][0])
+
+
+def test_a_key_that_a_hedge_finds_limited_rests():
+    world = World(pool(3), timeouts={"hedge": "20s"})
+    assert world.play([Pause(25), *GOOD], LIMITED).requests == [0, 1]
+    assert world.play(LIMITED, GOOD).requests == [0, 2]
+
+
 def test_a_resting_upstream_is_still_tried_when_the_rest_fail():
     world = World(2)
     world.play(LIMITED, GOOD)

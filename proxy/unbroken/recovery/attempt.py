@@ -126,6 +126,10 @@ class Attempt:
         if self.record.first_output is None and self.has_output:
             self.record.first_output = round(now - self.started, 3)
 
+    def silence(self, now: float) -> float:
+        """For how long the upstream had said nothing when this failed."""
+        return self.answered - self.started if self.is_error else now - self.watchdog.last_output
+
     def lose(self) -> None:
         self.record.lost, self.record.phase = True, self.phase
         self.record.discarded = self.record.bytes if self.produced else 0
@@ -186,7 +190,7 @@ class Attempt:
     @property
     def is_substitute(self) -> bool:
         """Whether the client did not ask for it: it is a fallback's answer, or a continuation."""
-        return bool(self.prefill or self.candidate.mark)
+        return bool(self.prefill or self.candidate.fallback)
 
     @property
     def is_unknown_stream(self) -> bool:

@@ -5,9 +5,9 @@ import math
 import msgspec
 
 from unbroken.recovery.attempt import Attempt
-from unbroken.recovery.delivery import Delivery
+from unbroken.recovery.delivery import Delivery, Sent
 from unbroken.recovery.explain import explain
-from unbroken.recovery.failures import STALLS, Cause, Failure, Phase, Reason, Verdict
+from unbroken.recovery.failures import RETRIED_ONCE, STALLS, Cause, Failure, Phase, Reason, Verdict
 from unbroken.recovery.setting import Setting
 
 
@@ -24,12 +24,30 @@ class Blame:
         self.latest: FailedAttempt | None = None
         self._of_first_upstream: FailedAttempt | None = None
         self._rejected_thinking: FailedAttempt | None = None
+        self._flawed: Attempt | None = None
+        self._causes: set[Cause] = set()
         self._setting = setting
         self._client = client
+
+    @property
+    def flawed_answer(self) -> Attempt | None:
+        """The latest flawed ending, if nothing of a later attempt has left: a retry must not cost that."""
+        flawed, sent = self._flawed, self._client.sent
+        if flawed and flawed.stream:
+            return flawed if flawed.stream.set_aside and sent is not Sent.BODY else None
+        live = flawed and flawed.whole and flawed.whole.live
+        return flawed if live or sent in (Sent.NOTHING, Sent.HEAD) else None
+
+    def has_seen(self, failure: Failure) -> bool:
+        """Whether it is a flaw that has had its one retry."""
+        return failure.cause in self._causes & RETRIED_ONCE
 
     def note(self, attempt: Attempt, failure: Failure, on_fallback: bool) -> None:
         failed = self.latest = FailedAttempt(attempt, failure)
         first = self._of_first_upstream
+        self._causes.add(failure.cause)
+        if failure.passes_as_it_came:
+            self._flawed = attempt
         if attempt.has_output:
             self._rejected_thinking = None
         elif failure.verdict is Verdict.FOREIGN_THINKING and not (on_fallback or attempt.prefill):

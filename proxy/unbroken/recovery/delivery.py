@@ -7,7 +7,7 @@ from multidict import CIMultiDict
 from unbroken.recovery import timers
 from unbroken.recovery.attempt import Attempt
 from unbroken.recovery.failures import Problem
-from unbroken.recovery.messages import Abort, Command, Finish, Headers, Send, SendHead
+from unbroken.recovery.messages import Abort, Command, Finish, Headers, Remember, Send, SendHead
 from unbroken.recovery.rule import Exposure
 from unbroken.recovery.setting import Setting
 from unbroken.recovery.stream import Stream
@@ -104,6 +104,20 @@ class Delivery:
         self._commands.append(Send(plain if self._decoded else raw))
         if whole.size > SMALL or whole.shortened or attempt.is_unknown_stream:
             whole.forget(but_the_end=True)
+
+    def remember_ids(self, attempt: Attempt) -> None:
+        mark, aliases = attempt.candidate.mark, attempt.take_aliases()
+        self._commands += [
+            Remember(known, real, mark) for known, real in aliases.items() if mark or known != real
+        ]
+
+    def take_after_all(self, flawed: Attempt, attempts: int, now: float) -> None:
+        """Make an attempt with a flawed ending the answer. It is still to `finish`."""
+        flawed.record.discarded, flawed.headers["Unbroken-Attempts"] = 0, str(attempts)
+        if flawed.stream:
+            self.expect_events(flawed)
+            self.send_events(flawed.stream.refuse(), now)
+        self.remember_ids(flawed)
 
     def finish(self, attempt: Attempt, success: bool) -> None:
         if attempt.whole and not attempt.whole.live:

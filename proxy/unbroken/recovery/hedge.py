@@ -21,7 +21,7 @@ class Hedge:
         self.heard: list[Answered | bytes | Ended] = []
         self.failure: Failure | None = None
         self._complete = False
-        self._most = setting.limits.hold_size
+        self._setting = setting
 
     def hear(self, news: Answered | Unanswered | bytes | Ended, now: float) -> None:
         attempt = self.attempt
@@ -34,12 +34,20 @@ class Hedge:
         elif isinstance(news, bytes):
             attempt.feed(news, now)
             attempt.note_output(now)
-        if attempt.record.bytes > self._most:
+        if attempt.record.bytes > self._setting.limits.hold_size:
             self.failure = Failure(Cause.OVERSIZE, Verdict.PERMANENT, code="hold_size")
         elif isinstance(news, Ended) or attempt.over:
             _, failure = attempt.end(news.cut if isinstance(news, Ended) else None)
             self.failure = failure or (None if attempt.stream else NOT_A_STREAM)
             self._complete = True
+
+    def afresh(self, now: float) -> Attempt:
+        """The same attempt, for the client's stream, before it has heard anything."""
+        apart = self.attempt
+        apart.record.bytes = 0
+        attempt = Attempt(apart.number, apart.candidate, None, self._setting, apart.record, apart.started)
+        attempt.watchdog.excuse(now - apart.started, now)
+        return attempt
 
     def beats(self, original: Attempt) -> bool:
         """Before any output, the first to produce some wins. Later, a hedge wins only by completing."""

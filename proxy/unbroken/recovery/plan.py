@@ -24,9 +24,10 @@ class Candidate(msgspec.Struct):
 
     name: str
     mark: str = ""
-    """What goes on its signatures. Only a fallback has one."""
+    """What goes on a fallback's signatures, unless the first upstream can read them too."""
     timeouts: Timeouts = Timeouts()
     continues: Continue = Continue.NO
+    fallback: bool = False
     usable: bool = True
     pooled: bool = False
     """It is the first upstream, or the same under another key, and each has a key of its own."""
@@ -72,6 +73,8 @@ class Plan:
 
     def speaks_for_first(self, failure: Failure) -> bool:
         """Whether the first upstream would say the same. Another key may only lack access to something."""
+        if not failure.transient and any(key.failures for key in self._other_keys(failure)):
+            return False  # a dead key must not end a request that a live one only has to wait for
         same_but_for_the_key = self.candidates[self.current].pooled and failure.status not in (403, 404)
         return same_but_for_the_key or self.current == self.first
 
@@ -147,6 +150,13 @@ class Plan:
         self._regenerations += 1
         return ready[0]
 
+    def drop_hedge(self, upstream: int, failure: Failure | None, produced: bool, now: float) -> None:
+        """One that wrote nothing leaves the request its retries. A time that it was told still holds."""
+        self._attempts -= not produced
+        self._regenerations -= not produced
+        if failure and failure.retry_after:
+            self.candidates[upstream].ready_at = now + failure.retry_after
+
     def spent(self, exposure: Exposure, produced: bool, sealed: int) -> Reason | None:
         """The budget, if any, that leaves no retry for a cut at this moment."""
         if RULE[exposure] is Remedy.SEAL and sealed >= self._retry.sealed + self._free_seals:
@@ -217,17 +227,18 @@ class Plan:
         if failure.verdict is Verdict.POLICY or failure.cause is Cause.OVERSIZE:
             return False
         too_large_for_this_key = failure.verdict is Verdict.CONTEXT_LENGTH and failure.status == 429
-        if failure.cause in (Cause.TLS, Cause.PROXY) or too_large_for_this_key:
-            return True
-        if self._another_key_is_left(failure):
+        if failure.cause in (Cause.TLS, Cause.PROXY) or too_large_for_this_key or self._other_keys(failure):
             return True
         return failure.verdict in self._policy.fallback_on or not self.speaks_for_first(failure)
 
     def _another_key_is_left(self, failure: Failure) -> bool:
+        return any(not key.failures for key in self._other_keys(failure))
+
+    def _other_keys(self, failure: Failure) -> list[Candidate]:
+        """Those of the pool that are still usable, if the failure is the current key's own."""
         current = self.candidates[self.current]
-        others = (other for other in self.candidates if other is not current)
-        left = any(other.pooled and other.usable and not other.failures for other in others)
-        return left and current.pooled and failure.about_the_credential
+        pool = self.candidates if current.pooled and failure.about_the_credential else ()
+        return [key for key in pool if key.pooled and key.usable and key is not current]
 
     def note(self, failure: Failure, now: float) -> None:
         candidate = self.candidates[self.current]
@@ -235,11 +246,12 @@ class Plan:
         candidate.stalls += failure.cause in STALLS
         candidate.usable = failure.transient
         if failure.retry_after is None:
-            candidate.ready_at = now + backoff(self._retry, candidate.failures, self._random())
+            wait = backoff(self._retry, candidate.failures, self._random())
         else:
             spread = min(failure.retry_after / 10, _MOST_JITTER)
             jitter = min(spread * self._random(), self.wait_left - failure.retry_after)
-            candidate.ready_at = now + failure.retry_after + max(jitter, 0.0)
+            wait = failure.retry_after + max(jitter, 0.0)
+        candidate.ready_at = max(candidate.ready_at, now + wait)
 
     def _preference(self, failure: Failure, exposure: Exposure) -> list[int]:
         """One more try on the same upstream, unless it stalled, is limited, or the rest need that try."""

@@ -53,13 +53,11 @@ class Health(Protocol):
 
     def accept(self, attempt: int) -> None: ...
 
-    def settle(self, attempt: int, healthy: bool | None) -> None: ...
+    def settle(self, attempt: int, failure: Failure | None, whole: bool) -> None:
+        """An attempt that neither failed nor was `whole` says nothing about its upstream."""
 
-    def just_woke(self) -> bool:
-        """Whether the machine has just slept, so that a lost connection says nothing about anyone."""
-
-    def note_refusal(self, attempt: int, failure: Failure) -> None:
-        """Before it is settled: other requests pass over a credential that is limited, spent or revoked."""
+    def slept_through(self, failure: Failure) -> bool:
+        """Whether it is a connection lost to the machine's sleep, and so nobody's fault."""
 
     def may_retry(self, upstream: int, failure: Failure) -> bool: ...
 

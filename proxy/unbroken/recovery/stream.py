@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 from itertools import takewhile
-from typing import NamedTuple
 
 from unbroken.recovery.events import (
     ANSWER,
@@ -34,14 +33,6 @@ _ENDING = CLOSING | TERMINAL
 _FINAL = CLOSING | TERMINAL | TOOL | PROVIDER_TOOL | UNKNOWN  # after these, no client takes text back
 
 
-class _SetAside(NamedTuple):
-    """The rest of an attempt with a flawed ending, in case its retry brings nothing."""
-
-    events: Sequence[Event]
-    splice_due: bool
-    joiner: Joiner | None
-
-
 class Stream:
     """Call `begin`, `feed` until the bytes stop or `over` is set, then `end`; and again for each retry.
 
@@ -65,10 +56,11 @@ class Stream:
         self._new_reader = new_reader
         self._seal = seal
         self._max_event = max_event
-        self._delivered = 0  # every label that has reached the client since the last seal
+        self.delivered = 0  # every label that has reached the client since the last seal
         self._deltas = 0
         self._text_ended = self._splice_due = False
-        self._set_aside: _SetAside | None = None
+        self.set_aside: tuple[Sequence[Event], bool, Joiner | None] | None = None
+        """The rest of an attempt with a flawed ending, and how to splice it, in case its retry fails."""
         self.gate = Gate(hold)
         self.envelope = envelope
         self.sealed = self.retracted = self.seen = 0
@@ -84,7 +76,7 @@ class Stream:
         self._tool_unfinished = self.reader.tool_unfinished
         self._text_ended = self._past_the_text
         self._joiner = self._new_joiner(prefill) if prefill else None
-        self._splice_due = bool(self._delivered & ~KEEPALIVE)
+        self._splice_due = bool(self.delivered & ~KEEPALIVE)
         self._refusal: list[Event] = []
         self._last_output = 0
         self._flowing = self._piling = 0  # the labels of a run of events that leave, or that are held
@@ -170,7 +162,7 @@ class Stream:
             self.failure = self.failure or cut
         out = self._deliver(leaving)
         if self.failure and self.failure.passes_as_it_came:
-            self._set_aside = _SetAside(self.gate.drop(), self._splice_due, self._joiner)
+            self.set_aside = self.gate.drop(), self._splice_due, self._joiner
         return out
 
     def lift(self) -> bytes:
@@ -178,7 +170,7 @@ class Stream:
         return self._deliver(self.gate.lift())
 
     def open_envelope(self) -> bytes:
-        return b"" if self.opened else self._deliver(self.gate.release_opening())
+        return b"" if self.delivered & ~KEEPALIVE else self._deliver(self.gate.release_opening())
 
     def keepalive(self) -> bytes:
         return self.envelope.keepalive(self.gate.next_in_line)
@@ -186,8 +178,8 @@ class Stream:
     def refuse(self) -> bytes:
         """Give up with the provider's own ending: the one set aside, or this attempt's permanent error."""
         held = self.gate.drop()
-        if self._set_aside:
-            held, self._splice_due, self._joiner = self._set_aside
+        if self.set_aside:
+            held, self._splice_due, self._joiner = self.set_aside
             return self._deliver(held)
         ahead = () if self._splice_due else takewhile(lambda event: not event.labels & TOOL, held)
         return b"".join(map(self.envelope.send, [*ahead, *self._refusal]))
@@ -196,10 +188,6 @@ class Stream:
         """Give up with an error of our own."""
         self.gate.drop()
         return self.envelope.error(problem)
-
-    @property
-    def opened(self) -> bool:
-        return bool(self._delivered & ~KEEPALIVE)
 
     @property
     def produced(self) -> bool:
@@ -212,21 +200,13 @@ class Stream:
         return self.reader.complete and not (self._refusal or self._flaw)
 
     @property
-    def has_ending_set_aside(self) -> bool:
-        return self._set_aside is not None
-
-    @property
     def committed_by(self) -> str | None:
         """The type of the unknown event that committed the turn, if one did. It is safe to log."""
-        return self._unknown if self._delivered & UNKNOWN else None
+        return self._unknown if self.delivered & UNKNOWN else None
 
     @property
     def refused(self) -> bool:
         return bool(self._refusal)
-
-    @property
-    def delivered(self) -> int:
-        return self._delivered
 
     @property
     def phase(self) -> Phase:
@@ -234,21 +214,21 @@ class Stream:
 
     @property
     def exposure(self) -> Exposure:
-        if (self.seen | self._delivered) & PROVIDER_TOOL:
+        if (self.seen | self.delivered) & PROVIDER_TOOL:
             return Exposure.PROVIDER_TOOL
         if self._retractable:
             return Exposure.RETRACTABLE
         if self.gate.committed:
             how = Continue.PROMPT if self._prompt_only else Continue.PREFILL
             return Exposure.TEXT if self._can_continue(how) else Exposure.COMMITTED
-        return Exposure.THINKING if self._delivered & THINKING else Exposure.NOTHING
+        return Exposure.THINKING if self.delivered & THINKING else Exposure.NOTHING
 
     def prefill(self, how: Continue) -> Prefill:
         """What to ask an upstream that continues in the way `how`, when the exposure is TEXT."""
         return prefill_for(self.envelope.delivered_text() or "", self._deltas, how)
 
     def _can_continue(self, how: Continue) -> bool:
-        text = self.envelope.delivered_text() if self._delivered & (ANSWER | TERMINAL) == TEXT else None
+        text = self.envelope.delivered_text() if self.delivered & (ANSWER | TERMINAL) == TEXT else None
         if text is None or how is Continue.PREFILL:
             return bool(text) and not self._prompt_only
         # Asked for more of a finished text, a model invents some, in place of the call that was due.
@@ -263,7 +243,7 @@ class Stream:
     @property
     def _past_the_text(self) -> bool:
         """Whether the attempts that wrote the delivered text came to its end."""
-        wrote_it = not self._splice_due and self._delivered & TEXT
+        wrote_it = not self._splice_due and self.delivered & TEXT
         return self._text_ended or bool(wrote_it and self.seen & (CLOSING | TOOL))
 
     @property
@@ -274,7 +254,7 @@ class Stream:
 
     @property
     def _retractable(self) -> bool:
-        return self._retracts and self._delivered & (TEXT | _FINAL) == TEXT
+        return self._retracts and self.delivered & (TEXT | _FINAL) == TEXT
 
     def _take(self, event: Event, now: float) -> Sequence[Event]:
         labels = event.labels
@@ -330,7 +310,7 @@ class Stream:
     def _rung_holds(self, event: Event, now: float) -> bool:
         labels = event.labels
         if self._retracts:
-            return bool(labels & CLOSING) and not self._delivered & _FINAL
+            return bool(labels & CLOSING) and not self.delivered & _FINAL
         if self._lead_in is None or self.gate.committed:
             return False
         if labels & TOOL:
@@ -360,12 +340,12 @@ class Stream:
     def _deliver(self, events: Sequence[Event]) -> bytes:
         if not events:
             return b""
-        self._set_aside = None
+        self.set_aside = None
         if self._piling:
             self._piling, self._plain_text = 0, False
         out = [self._splice()] if self._splice_due else []
         for event in events:
-            self._delivered |= event.labels
+            self.delivered |= event.labels
             if event.labels & DELTA:
                 self._deltas += 1
             out.append(self.envelope.send(event))
@@ -379,8 +359,8 @@ class Stream:
         if self.envelope.text:
             self.envelope.text.clear()  # the client is about to discard it
         self._text_ended = False
-        fragment, retracting = self._delivered & THINKING, self._retractable
-        self._delivered, self._deltas = PREAMBLE, 0
+        fragment, retracting = self.delivered & THINKING, self._retractable
+        self.delivered, self._deltas = PREAMBLE, 0
         if retracting:
             self.retracted += 1
             return self.envelope.retract()

@@ -8,7 +8,7 @@ from unbroken.recovery.attempt import NOT_A_STREAM, Attempt
 from unbroken.recovery.blame import Blame
 from unbroken.recovery.delivery import Delivery, Sent
 from unbroken.recovery.events import TERMINAL
-from unbroken.recovery.failures import LOST_CONNECTIONS, RETRIED_ONCE, Cause, Failure, Phase, Reason, Verdict
+from unbroken.recovery.failures import Cause, Failure, Phase, Reason, Verdict
 from unbroken.recovery.hedge import Hedge
 from unbroken.recovery.holding import Holding
 from unbroken.recovery.plan import CLOCK_STEP, Plan
@@ -41,7 +41,6 @@ class Turn:
         self._holding = Holding(setting, self._client)
         self._blame = Blame(setting, self._client)
         self._hedge: Hedge | None = None
-        self._flawed: dict[Cause, Attempt] = {}  # endings that a client could have had, the latest last
         self._started = now
         self._attempts = self._labels = 0
         self._wake_at = math.inf
@@ -98,7 +97,7 @@ class Turn:
         if stream is not None:
             if attempt.watchdog.last_output == now:
                 if self._hedge is not None and attempt.has_output:
-                    self._drop_hedge(self._hedge, now)
+                    self._drop_hedge(now)
                 elif stream.latest != self._labels or stream.over:
                     pass
                 elif not out and self._holding.fits(stream):
@@ -145,9 +144,7 @@ class Turn:
     def _request(self, upstream: int, prefill: Prefill | None, now: float) -> tuple[int, AttemptRecord]:
         record = AttemptRecord(self._plan.candidates[upstream].name, round(now - self._started, 3))
         self._report.attempts.append(record)
-        self.commands.append(
-            m.Request(self._attempts, upstream, prefill, self._fresh or self.attempt is not None)
-        )
+        self.commands.append(m.Request(self._attempts, upstream, prefill, self._fresh or bool(self.attempt)))
         self._attempts += 1
         return self._attempts - 1, record
 
@@ -174,7 +171,7 @@ class Turn:
             self._client.expect_events(attempt)
             attempt.note_output(now)
             if stream.latest & TERMINAL:
-                self._remember_ids(attempt)  # the client may send its next turn before this body ends
+                self._client.remember_ids(attempt)  # its next turn may come before this body ends
             self._client.send_events(out, now, content=attempt.watchdog.last_output == now)
         self._holding.check_size(attempt, now)
         if changed or self.commands:
@@ -185,60 +182,46 @@ class Turn:
         if (failure is None or failure.passes_as_it_came) and self._client.needs_events_of(attempt):
             failure = NOT_A_STREAM
         if failure is None:
-            self._remember_ids(attempt)
+            self._client.remember_ids(attempt)
         self._client.send_events(out, now)
         return self._failed(attempt, failure, now) if failure else self._succeed(attempt, now)
 
     def _failed(self, attempt: Attempt, failure: Failure, now: float) -> None:
         plan, client, exposure = self._plan, self._client, self._client.exposure
-        silence = (
-            attempt.answered - attempt.started if attempt.is_error else now - attempt.watchdog.last_output
-        )
         billed = attempt.produced or failure.verdict is Verdict.UNCERTAIN
-        failure = reconsider(failure, self._setting.policy.retry_on, silence)
-        self._health.note_refusal(attempt.number, failure)
+        failure = reconsider(failure, self._setting.policy.retry_on, attempt.silence(now))
         exposure = Exposure.PROVIDER_TOOL if failure.after_provider_tool else exposure
-        attempt.record.note(failure, attempt.phase)
-        slept_through = failure.cause in LOST_CONNECTIONS and self._health.just_woke()
-        self._stop(attempt, False if failure.providers_fault and not slept_through else None, now)
-        if slept_through:
+        self._stop(attempt, now, failure)
+        if self._health.slept_through(failure):
             plan.forgive(exposure, attempt.produced)
+        repeated = self._blame.has_seen(failure)
         self._blame.note(attempt, failure, on_fallback=not plan.speaks_for_first(failure))
         self._fresh |= failure.cause is Cause.STALE_CONNECTION
         self._survived |= failure.cause is not Cause.STALE_CONNECTION
-        hedge = self._hedge if failure.transient and plan.may_start_over(exposure) else None
-        may_retry = partial(self._health.may_retry, failure=failure)
-        repeated = self._flawed.pop(failure.cause, None) and failure.cause in RETRIED_ONCE
-        if failure.passes_as_it_came:
-            self._flawed[failure.cause] = attempt
-        if hedge:
+        if not (failure.transient and plan.may_start_over(exposure)):
+            self._drop_hedge(now)  # it takes over or it ends: between attempts, nobody would hear it
+        if hedge := self._hedge:
             plan.note(failure, now)
         elif repeated:
             return self._give_up(Reason.PERMANENT, now)
-        elif plan.mend(failure, exposure, client.sealed, self._setting.drop_thinking):
-            if self._hedge:  # it carries the same thinking
-                self._drop_hedge(self._hedge, now)
-        elif reason := plan.after(failure, exposure, billed, client.sealed, now, may_retry):
-            return self._give_up(
-                Reason.COMMITTED if reason is Reason.PERMANENT and attempt.prefill else reason, now
-            )
+        elif not plan.mend(failure, exposure, client.sealed, self._setting.drop_thinking):
+            may_retry = partial(self._health.may_retry, failure=failure)
+            if reason := plan.after(failure, exposure, billed, client.sealed, now, may_retry):
+                refused_the_rest = reason is Reason.PERMANENT and attempt.prefill
+                return self._give_up(Reason.COMMITTED if refused_the_rest else reason, now)
         attempt.record.retried = client.pacer.retrying = True
         if attempt.produced and exposure is not Exposure.TEXT:
             attempt.record.discarded = attempt.record.bytes
         return self._promote(hedge, now) if hedge else self._try_next(now)
 
-    def _stop(self, attempt: Attempt, healthy: bool | None, now: float) -> None:
+    def _stop(self, attempt: Attempt, now: float, failure: Failure | None = None, ok: bool = False) -> None:
         attempt.record.age = round(now - attempt.started, 3)
-        self._health.settle(attempt.number, healthy)
+        if failure:
+            attempt.record.note(failure, attempt.phase)
+        self._health.settle(attempt.number, failure, whole=ok)
         self.commands.append(m.Cancel(attempt.number))
         if attempt is self.attempt:
             self.attempt = None
-
-    def _remember_ids(self, attempt: Attempt) -> None:
-        mark, aliases = attempt.candidate.mark, attempt.take_aliases()
-        self.commands += [
-            m.Remember(known, real, mark) for known, real in aliases.items() if mark or known != real
-        ]
 
     def _look(self, now: float) -> None:
         """Do what time has brought due, and ask to be woken for the next."""
@@ -287,9 +270,8 @@ class Turn:
         silent = situation.streaming and not (situation.decided or situation.complete)
         if not (silent and self._plan.may_hedge(self._client.exposure, self._client.sealed)):
             return math.inf
-        return attempt.watchdog.last_output + (
-            self._health.hedge_after(self._plan.current, attempt.phase) or math.inf
-        )
+        after = self._health.hedge_after(self._plan.current, attempt.phase)
+        return attempt.watchdog.last_output + (after or math.inf)
 
     def _start_hedge(self, now: float) -> None:
         upstream = self._plan.hedge(now, self._health.open_until, self._health.may_hedge)
@@ -304,69 +286,50 @@ class Turn:
             return  # it has been cancelled
         hedge.hear(news, now)
         if hedge.failure or not self._plan.may_start_over(self._client.exposure):  # a hold may have ended
-            self._drop_hedge(hedge, now)
+            self._drop_hedge(now)
         elif hedge.beats(original):
             original.lose()
-            self._stop(original, None, now)
+            self._stop(original, now)
             self._survived = True
             self._promote(hedge, now)
 
-    def _drop_hedge(self, hedge: Hedge, now: float) -> None:
-        self._hedge, failure = None, hedge.failure
-        if failure:
-            hedge.attempt.record.note(failure, hedge.attempt.phase)
-        else:
-            hedge.attempt.lose()
-        self._stop(hedge.attempt, False if failure and failure.providers_fault else None, now)
+    def _drop_hedge(self, now: float) -> None:
+        if hedge := self._hedge:
+            self._hedge = None
+            if not hedge.failure:
+                hedge.attempt.lose()
+            self._stop(hedge.attempt, now, hedge.failure)
+            self._plan.drop_hedge(hedge.upstream, hedge.failure, hedge.attempt.produced, now)
 
     def _promote(self, hedge: Hedge, now: float) -> None:
-        self._hedge, self._plan.current, apart = None, hedge.upstream, hedge.attempt
-        apart.record.bytes = 0
-        attempt = Attempt(apart.number, apart.candidate, None, self._setting, apart.record, apart.started)
-        attempt.watchdog.excuse(now - apart.started, now)
-        self._follow(attempt, now)
+        self._hedge, self._plan.current = None, hedge.upstream
+        self._follow(hedge.afresh(now), now)
         for news in hedge.heard:
             if isinstance(news, bytes):
-                self._client.send_events(self.feed(apart.number, news, now), now)
+                self._client.send_events(self.feed(hedge.attempt.number, news, now), now)
             else:
                 self.handle(news, now)
 
     def _succeed(self, attempt: Attempt, now: float) -> None:
-        self._stop(attempt, True, now)
+        self._stop(attempt, now, ok=True)
         self._report.upstream, self._report.usage = attempt.candidate.name, attempt.usage
         self._close(Outcome.RECOVERED if self._survived else Outcome.OK, now)
         self._client.finish(attempt, success=True)
 
     def _give_up(self, reason: Reason, now: float, retry_after: float = 0.0) -> None:
         shown, self._report.reason = self._blame.shown, reason
-        flawed = next(reversed(self._flawed.values()), None)
-        if flawed and self._can_pass_on(flawed):
-            return self._pass_on(flawed, now)
+        if flawed := self._blame.flawed_answer:
+            self._report.usage = flawed.usage
+            self._client.take_after_all(flawed, self._attempts, now)
+            self._close(Outcome.PROVIDER_ERROR, now)
+            return self._client.finish(flawed, success=False)
         self._close(Outcome.PROVIDER_ERROR if shown and shown.failure.is_refusal else Outcome.FAILED, now)
         return self._blame.tell(reason, self._attempts, self._holding.lifted_at, retry_after, now)
 
-    def _can_pass_on(self, flawed: Attempt) -> bool:
-        """Whether nothing of a later attempt has left. A retry that fails must not cost the first answer."""
-        sent = self._client.sent
-        if flawed.stream:
-            return flawed.stream.has_ending_set_aside and sent is not Sent.BODY
-        return sent in (Sent.NOTHING, Sent.HEAD) or bool(flawed.whole and flawed.whole.live)
-
-    def _pass_on(self, flawed: Attempt, now: float) -> None:
-        flawed.record.discarded, flawed.headers["Unbroken-Attempts"] = 0, str(self._attempts)
-        if flawed.stream:
-            self._client.expect_events(flawed)
-            self._client.send_events(flawed.stream.refuse(), now)
-        self._remember_ids(flawed)
-        self._report.usage = flawed.usage
-        self._close(Outcome.PROVIDER_ERROR, now)
-        self._client.finish(flawed, success=False)
-
     def _close(self, outcome: Outcome, now: float) -> None:
-        if self._hedge:
-            self._drop_hedge(self._hedge, now)
+        self._drop_hedge(now)
         if self.attempt:
-            self._stop(self.attempt, None, now)
+            self._stop(self.attempt, now)
         self._holding.share.resize(0)
         report, self.over = self._report, True
         report.outcome, report.hold_lifted = outcome, self._holding.lifted_at

@@ -8,7 +8,7 @@ from typing import NamedTuple, TypeVar
 
 from unbroken.config.model import is_loopback
 from unbroken.recovery.allowance import Allowance
-from unbroken.recovery.failures import Failure, Phase, Verdict
+from unbroken.recovery.failures import LOST_CONNECTIONS, Failure, Phase, Verdict
 from unbroken.recovery.habits import Habits
 from unbroken.recovery.policy import BreakerPolicy
 from unbroken.telemetry.record import Observer, Record
@@ -104,11 +104,6 @@ class RouteHealth:
         chained = len(self._call.route.upstreams) > 1
         return chained and self._health.resting(self._target(upstream), credential_at(self._call, upstream))
 
-    def note_refusal(self, attempt: int, failure: Failure) -> None:
-        upstream = self._permits[attempt][0]
-        if seconds := rest_after(failure, self._call.route, upstream):
-            self._health.rest(self._target(upstream), credential_at(self._call, upstream), seconds)
-
     def open_until(self, upstream: int) -> float:
         return breaker.open_until if (breaker := self.breaker(upstream)) else 0.0
 
@@ -128,19 +123,24 @@ class RouteHealth:
         if breaker:
             breaker.accept(permit)
 
-    def settle(self, attempt: int, healthy: bool | None) -> None:
+    def settle(self, attempt: int, failure: Failure | None, whole: bool) -> None:
         upstream, breaker, permit = self._permits.pop(attempt)
-        if healthy:
-            target, credential = self._target(upstream), credential_at(self._call, upstream)
+        target, credential = self._target(upstream), credential_at(self._call, upstream)
+        if whole:
             self._health.allowance(target).earn()
             self._health.allowance(target, credential).earn()
             if attempt in self._tried_resting:  # a stream from before the refusal proves nothing
                 self._health.rest(target, credential, 0)
+        elif failure and (seconds := rest_after(failure, self._call.route, upstream)):
+            self._health.rest(target, credential, seconds)
         if breaker:
-            breaker.settle(permit, {True: Result.GOOD, False: Result.BAD, None: Result.NEUTRAL}[healthy])
+            at_fault = failure and failure.providers_fault and not self.slept_through(failure)
+            breaker.settle(permit, Result.GOOD if whole else Result.BAD if at_fault else Result.NEUTRAL)
 
-    def just_woke(self) -> bool:
-        return self._health.clock() < self._health.woke_at + _AFTER_SLEEP
+    def slept_through(self, failure: Failure) -> bool:
+        return (
+            failure.cause in LOST_CONNECTIONS and self._health.clock() < self._health.woke_at + _AFTER_SLEEP
+        )
 
     def may_retry(self, upstream: int, failure: Failure) -> bool:
         limited = failure.verdict is Verdict.RATE_LIMITED
