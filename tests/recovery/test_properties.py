@@ -40,6 +40,8 @@ def test_every_detector_leads_to_the_same_decision(api, seed):
     reply = random_reply(api, rng)
     end = [piece.part for piece in EVERY_API[api].pieces(reply)].index("terminal")
     for pieces, data in cuts(api, reply):
+        if len(pieces) > end and not (reply.text.strip() or reply.tool):
+            break  # silence is an answer only if it ends cleanly: see test_endings.py
         for hold in HOLDS:
             endings = [(data, cause) for cause in (Cause.RESET, Cause.FIN, Cause.IDLE)]
             if not (api.endswith("anthropic") and len(pieces) == end):  # a clean end stands in for that event
