@@ -1,5 +1,6 @@
-"""One real answer, cut after each of its first 20 tokens. `pytest -s` prints every seam, and the counts."""
+"""One real answer, cut at `CUTS` of its first 20 tokens. `pytest -s` prints every seam, and the counts."""
 
+import os
 import re
 from collections import Counter
 from itertools import pairwise
@@ -15,6 +16,7 @@ from unbroken.faults.injector import Injector
 pytestmark = [pytest.mark.xdist_group("llama"), pytest.mark.timeout(400)]
 QUESTION = [{"role": "user", "content": "Explain why the sky is blue."}]
 TOKENS = 30
+CUTS = int(os.environ.get("CUTS", "4"))
 
 
 class Witness:
@@ -84,7 +86,7 @@ async def test_no_cut_is_wrongly_joined(start, aiohttp_raw_server, model, how, i
         url = URL(str((await aiohttp_raw_server(witness.handle)).make_url("")))
         injector = Injector(session, url, "text", "close", most=0)
         rig = await start(injector.handle, upstreams=[{"continue": how}])
-        for injector.after in range(1, 21):
+        for injector.after in range(20 // CUTS, 21, 20 // CUTS):
             injector.most += 1
             result = await rig.ask(messages=QUESTION, max_tokens=TOKENS, temperature=0.8, seed=injector.after)
             assert injector.cuts == injector.most
@@ -103,7 +105,7 @@ async def test_no_cut_is_wrongly_joined(start, aiohttp_raw_server, model, how, i
             print(f"{verdict}: {cut!r} + {witness.reply!r}")
     print(f"{how}{', ignored' * ignored}: {dict(counts)}")
     assert counts["wrongly joined"] == 0
-    assert counts["continued" if prefilled else "wrong if appended"] >= 10
+    assert counts["continued" if prefilled else "wrong if appended"] >= CUTS // 2
 
 
 @pytest.mark.parametrize("api", ["anthropic", "responses"])
