@@ -160,6 +160,8 @@ class Turn:
         if answer.status < 300:
             self._health.accept(attempt.number)
         self._holding.take_head(attempt, attempt.begin(answer, self._client.sent is not Sent.NOTHING, now))
+        if answer.status == 200 and not self._setting.api.known:
+            self._report.note_relayed(answer.headers.get("Content-Type", ""))
         if attempt.over:
             self._ended(attempt, None, now)
 
@@ -335,6 +337,7 @@ class Turn:
         report.outcome, report.hold_lifted = outcome, self._holding.lifted_at
         if stream := self._client.stream:
             report.sealed, report.retracted = stream.sealed, stream.retracted
+            report.note_unknown(stream.committed_by)
             report.usage = report.usage or stream.reader.usage
 
     def _enter(self, stage: Stage, now: float) -> None:
