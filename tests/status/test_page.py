@@ -166,6 +166,8 @@ async def test_only_real_output_is_called_advancing(start, page):
     for task in tasks:
         task.cancel()
     await asyncio.wait(tasks)
+    await expect(page.locator("#recent details", has_text="not protected")).to_contain_text("only relayed")
+    await expect(page.locator("#advice")).to_contain_text("in an unknown API had no protection")
 
 
 async def test_a_dead_proxy_runs_nothing_and_its_turn_keeps_its_length(launch, provide, page, tmp_path):
