@@ -1,5 +1,6 @@
 import asyncio
 import json
+import logging
 import os
 from contextlib import AsyncExitStack
 
@@ -36,6 +37,13 @@ def isolated_environment(monkeypatch, tmp_path):
     monkeypatch.setenv("CLOUDSDK_CONFIG", str(tmp_path / "gcloud"))
     for name in ("AWS_CONFIG_FILE", "AWS_SHARED_CREDENTIALS_FILE"):
         monkeypatch.setenv(name, os.devnull)
+
+
+@pytest.fixture(autouse=True)
+def audible_logs():
+    """Some commands silence the log for the rest of their process, which here is the next test's too."""
+    yield
+    logging.disable(logging.NOTSET)
 
 
 @pytest.fixture(scope="session")
