@@ -287,7 +287,8 @@ class Stream:
     def _admit(self, event: Event, waits: bool = False) -> Sequence[Event]:
         """An ending stays behind until it has been judged, and for as long as it is flawed."""
         if (event.labels & _ENDING or self._at_the_end) and not self.reader.first_edition:
-            self._at_the_end = bool(self._judge() or self.seen & TERMINAL)
+            ended = bool(self.seen & TERMINAL)
+            self._at_the_end = bool(self._judge(more_may_follow=not ended)) or ended
             if self._at_the_end:
                 self.gate.keep(event)
                 return ()
