@@ -2,6 +2,7 @@ import os
 import socket
 import subprocess
 import sys
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
@@ -10,6 +11,12 @@ from compat.sandbox import Sandbox, offline
 from tests.support.laptop import SECRET
 from tests.support.matrix import need_agents
 from tests.support.programs import ROOT, UNBROKEN
+
+
+def running_programs():
+    for link in Path("/proc").glob("[0-9]*/exe"):
+        with suppress(OSError):
+            yield link.readlink()
 
 
 @pytest.mark.timeout(400)
@@ -22,6 +29,7 @@ def test_the_real_agents_take_back_their_text(tmp_path):
     assert done.stdout.count("headless: recovered from a cut in a tool call") == 2
     assert done.stdout.count("took the cut text off the screen") == 2
     assert not list((tmp_path / "tmp").glob("unbroken-*"))
+    assert not [program for program in running_programs() if program.is_relative_to(tmp_path)]
 
 
 @pytest.mark.parametrize(

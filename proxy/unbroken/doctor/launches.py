@@ -42,6 +42,7 @@ def _codex(url: str, terminal: bool, work: Path) -> Launch:
         "check_for_update_on_startup = false",
         "analytics.enabled = false",
         "features.plugins = false",
+        "features.daemon_auto_start = false",  # it would outlive the trial
         f'projects.{json.dumps(str(work), ensure_ascii=False)}.trust_level = "trusted"',
     ]
     login = {"auth_mode": "apikey", "OPENAI_API_KEY": KEY}

@@ -5,7 +5,7 @@ import errno
 import socket
 import ssl
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from contextvars import ContextVar
 from functools import cache
 from typing import Any
@@ -74,7 +74,7 @@ def _watched_socket(address: "aiohttp.AddrInfoType") -> socket.socket:
     if not is_loopback(str(address[4][0])):  # there, the user time-out would only hit a server that is busy
         connection.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
         for name, value in _KEEPALIVE.items():
-            if hasattr(socket, name):
+            with suppress(AttributeError, OSError):  # each system, and each sandbox, lacks some
                 connection.setsockopt(socket.IPPROTO_TCP, getattr(socket, name), value)
     return connection
 
