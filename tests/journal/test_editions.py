@@ -1,9 +1,11 @@
 import json
 import shutil
+import sqlite3
+from contextlib import closing
 
 from tests.support.journal import unbroken
 from tests.support.programs import ROOT
-from tests.support.rig import CALL, again
+from tests.support.rig import ANSWER, CALL, again
 from unbroken.faults.provider import Act
 from unbroken.faults.scripts.endings import FLAWS
 
@@ -18,6 +20,21 @@ async def test_what_the_first_release_captured_verifies_although_labels_and_endi
         (record["model"], await unbroken("verify", record["id"], "--journal", path)) for record in records
     ]
     assert [(case, result.output) for case, result in results if result.exit_code] == []
+
+
+async def test_what_version_0_2_0_stored_verifies_and_replays(start, tmp_path):
+    """It has a recovery on each rung, a hedge, a flawed ending, and one turn of a named run."""
+    path = shutil.copy(ROOT / "tests/fixtures/journal-0.2.0.sqlite3", tmp_path / "journal.db")
+    records = list(map(json.loads, (await unbroken("log", "--json", "--journal", path)).stdout.splitlines()))
+    assert sorted(record["outcome"] for record in records) == ["ok", *["recovered"] * 7]
+    for record in records:
+        result = await unbroken("verify", record["id"], "--journal", path)
+        assert result.exit_code == 0, (record["model"], result.output)
+
+    with closing(sqlite3.connect(path)) as db:
+        db.executescript("UPDATE responses SET expires = 1e12")
+    rig = await start(Act(status=500), top={"journal": str(path)})
+    assert (await rig.ask("chat", {"Unbroken-Run": "fixture"})).says(ANSWER)
 
 
 async def test_todays_captures_of_flawed_endings_verify(start, tmp_path):
