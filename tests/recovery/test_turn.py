@@ -185,3 +185,20 @@ class TestTwoAttemptsAtOnce:
     )
     def test_there_is_none_where_a_reissue_would_be_unsafe(self, script, facts):
         assert play(script, facts=facts, hold="tools", **self.HEDGE).requests == [0]
+
+
+@pytest.mark.parametrize(
+    ("status", "then", "requests"), [(503, [], [0, 1]), (429, [message(b"{}", 503)] * 2, [0, 1, 1, 1])]
+)
+def test_a_hint_of_minutes_is_not_sat_out_while_a_fallback_can_be_tried(status, then, requests):
+    away = message(b"{}", status, **{"Retry-After": "200"})
+    played = play(away, *then, says("chat", ANSWER), upstreams=2, retry={"wait": "5m"})
+    assert (played.requests, played.result.says(ANSWER), played.seconds < 10) == (requests, True, True)
+
+
+def test_a_chain_comes_back_to_an_upstream_once_its_hint_has_run_out():
+    def script(request):
+        return message(b"{}", 503) if request.upstream else says("chat", ANSWER)
+
+    played = play(message(b"{}", 503, **{"Retry-After": "200"}), script, upstreams=2, retry={"wait": "5m"})
+    assert (played.result.says(ANSWER), 200 < played.seconds < 215) == (True, True)

@@ -201,7 +201,8 @@ class Plan:
         if reason and not (reason is Reason.ATTEMPTS and probe):
             return reason
 
-        for upstream in order:
+        # A long `retry.wait` is for when nothing else is left, so a hint of minutes goes last.
+        for upstream in sorted(order, key=lambda i: max(self.candidates[i].ready_at - now, USUAL_WAIT)):
             if not self.fits(self.candidates[upstream].ready_at - now):
                 continue
             # A request's first retry is free, and so is its first attempt on each fallback.
