@@ -37,9 +37,7 @@ def test_the_real_agents_take_back_their_text(tmp_path):
 )
 def test_a_failed_retraction_names_the_setting_that_cures_it(laptop, monkeypatch, keeps, words):
     monkeypatch.setattr("unbroken.doctor.trial.TIME_TO_SHOW", 0.2)
-    laptop.install(
-        "claude", f'cd "{ROOT}"; exec "{sys.executable}" -S -m tests.doctor.careless_agent {keeps}'
-    )
+    laptop.install("claude", f'cd "{ROOT}"; exec "{sys.executable}" -m tests.doctor.careless_agent {keeps}')
     result = laptop.run("doctor")
     [failure] = [line for line in result.output.splitlines() if line.startswith("FAIL")]
     assert (result.exit_code, f"2.1.358, in a terminal: retraction failed: {words}" in failure) == (1, True)

@@ -242,7 +242,7 @@ async def test_an_sdks_own_retry_after_its_timeout_gets_the_first_generation(sta
     [
         ("/v1/responses", Act(body=b'{"status": "failed", "error": {"code": "server_error"}}')),
         ("/v1/responses", Act(body=b"<html>", headers={"Content-Type": "text/html"})),
-        ("/v1beta/interactions", Act(pieces=[Piece("text", b"data: {}\n\nevent: error\ndata: {}\n\n")])),
+        ("/v1/holograms", Act(pieces=[Piece("text", b"data: {}\n\nevent: error\ndata: {}\n\n")])),
     ],
 )
 async def test_an_error_that_was_relayed_inside_a_200_is_not_replayed(start, path, act):

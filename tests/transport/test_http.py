@@ -190,7 +190,7 @@ async def test_plain_http_is_retried_only_where_that_is_safe(start, method, firs
 async def test_an_unknown_stream_is_relayed_live_and_its_cut_stays_a_cut(start):
     pieces = [Piece("text", b'data: {"event_type":"step.delta"}\n\n')] * 2
     rig = await start(Act(pieces=pieces, fault=Fault("fin", 1)))
-    result = await rig.send("POST", "/v1beta/interactions", json={"stream": True})
+    result = await rig.send("POST", "/v1/holograms", json={"stream": True})
     assert (result.body, result.aborted, rig.requests) == (pieces[0].data, True, [1])
 
 
