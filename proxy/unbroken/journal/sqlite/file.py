@@ -88,7 +88,8 @@ def open_for_reading(path: Path) -> sqlite3.Connection:
 
 
 def connect(path: Path, options: str, patience: float) -> sqlite3.Connection:
-    return sqlite3.connect(f"{path.absolute().as_uri()}?{options}", patience, isolation_level=None, uri=True)
+    uri = f"{path.absolute().as_uri()}?{options}"
+    return sqlite3.connect(uri, timeout=patience, isolation_level=None, uri=True)
 
 
 @contextmanager
