@@ -173,7 +173,8 @@ def _edited(call: Call, index: int, prefill: Prefill | None) -> tuple[str, Docum
         return path, Document({})
 
     document = call.document.copy()
-    document.edited = call.document.edited
+    # A client compresses for the upstream that it knows, and a fallback may not read that.
+    document.edited = call.document.edited or (index > 0 and "Content-Encoding" in call.headers)
     if call.has_markers or index:
         call.dialect.scrub(document, call.mark(index))
     if model := _renamed_model(call, upstream):
