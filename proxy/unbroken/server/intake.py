@@ -29,6 +29,7 @@ T = TypeVar("T")
 
 DEPTH_THAT_ALWAYS_PARSES = 800
 _STORED_RESPONSE = re.compile(r"(?:(?<=/responses/)|(?<=/interactions/))[^/]+")
+_TOKEN_COUNT = re.compile(r"count[_-]?tokens(?::rawPredict)?/?$", re.IGNORECASE)
 _PREVIOUS = ("previous_response_id", "previous_interaction_id")
 
 
@@ -82,6 +83,9 @@ async def understand(call: Call, limits: Limits, share: Share, aliases: Aliases)
             side_effects=call.method not in ("GET", "HEAD"), reference=in_path and in_path.group()
         )
         call.pinned_to = 0
+    if _TOKEN_COUNT.search(call.path):
+        # Some gateways fail every count. An agent then estimates, so it must wait for no outage to end.
+        call.policy = replace(call.policy, breaker=None)
     call.rung = clients.choose_rung(call)
     if call.facts.reference:
         await _follow_reference(call, call.facts.reference, aliases)
