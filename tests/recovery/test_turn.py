@@ -61,7 +61,7 @@ def test_an_outage_ends_with_a_real_status():
 
 def test_a_coding_agent_rides_out_four_minutes_and_gets_its_head_before_sixty_seconds():
     world = World()
-    played = world.play(*[message(b"{}", 529)] * 14, says("chat", ANSWER), agent="opencode/1.19")
+    played = world.play(*[message(b"{}", 529)] * 29, says("chat", ANSWER), agent="opencode/1.19")
     assert played.seconds > 240
     assert ("50s head 200" in played.story, played.result.says(ANSWER)) == (True, True)
 

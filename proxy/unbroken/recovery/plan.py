@@ -7,7 +7,7 @@ import msgspec
 from msgspec.structs import replace
 
 from unbroken.recovery.failures import STALLS, Cause, Failure, Reason, Verdict
-from unbroken.recovery.policy import USUAL_WAIT, Policy, Retry, Timeouts
+from unbroken.recovery.policy import LONGEST_COOLDOWN, USUAL_WAIT, Policy, Retry, Timeouts
 from unbroken.recovery.roles import Continue
 from unbroken.recovery.rule import RULE, Exposure, Remedy, obstacle
 
@@ -16,6 +16,7 @@ CLOCK_STEP = 0.002
 PATIENT_WAIT = 60.0
 """A `retry.wait` above this asks to ride out an outage, even as the only request that sees it."""
 _MOST_JITTER = 10.0
+_GIVING_WAY = 0.01
 _WORTH_WAITING = 2.0  # for a rate limit, rather than change the model and lose the prompt's cache
 
 
@@ -61,6 +62,8 @@ class Plan:
         self._attempts = 0
         self._regenerations = self._free_seals = 0
         self._probe_next = self._mended = False
+        self._endless = False
+        """No error of ours would make a tireless client wait for the network as long as it does by itself."""
         self._hedges_left = 1
         self.probing = False
         """Whether the current attempt is a probe, which `retry.attempts` does not count."""
@@ -73,8 +76,9 @@ class Plan:
 
     def speaks_for_first(self, failure: Failure) -> bool:
         """Whether the first upstream would say the same. Another key may only lack access to something."""
-        if not failure.transient and any(key.failures for key in self._other_keys(failure)):
-            return False  # a dead key must not end a request that a live one only has to wait for
+        others = self._other_keys(failure, spent_too=failure.verdict is Verdict.AUTH)
+        if not failure.transient and any(key.failures for key in others):
+            return False  # a dead key must not hide that a better one only has to be waited for
         same_but_for_the_key = self.candidates[self.current].pooled and failure.status not in (403, 404)
         return same_but_for_the_key or self.current == self.first
 
@@ -93,8 +97,10 @@ class Plan:
         """The upstream for the next attempt, and the wait for it. An open breaker is passed over."""
         waits = {}
         for upstream in self._usable(exposure):
-            closes_at = open_until(upstream)
-            wait = waits[upstream] = max(self.candidates[upstream].ready_at, closes_at, now) - now
+            candidate, closes_at = self.candidates[upstream], open_until(upstream)
+            if closes_at > now:  # or requests that can only fail would take every probe
+                closes_at += _GIVING_WAY * min(candidate.failures, self._retry.attempts)
+            wait = waits[upstream] = max(candidate.ready_at, closes_at, now) - now
             if closes_at <= now and self.fits(wait):
                 return upstream, wait
         return min(waits.items(), key=itemgetter(1))
@@ -183,11 +189,13 @@ class Plan:
         self._attempts += self.probing and not failure.providers_fault  # it told the breaker nothing
         if self._another_key_is_left(failure) and not self.candidates[self.current].failures:
             self._attempts -= 1  # or a pool could be no larger than `retry.attempts`
-        if not failure.transient and not self._may_pass_over(failure):
-            if not (failure.renews and self.fits(failure.retry_after or 0.0)):
-                return Reason.PERMANENT
+        if failure.renews and self.fits(failure.retry_after or 0.0):
             failure = replace(failure, verdict=Verdict.RATE_LIMITED)
-        if self._endless(failure):
+        if not (failure.transient or self._may_pass_over(failure)):
+            return Reason.PERMANENT
+        if produced or self.speaks_for_first(failure):  # a fallback may just be switched off
+            self._endless = self._policy.tireless_client and failure.cause is Cause.CONNECT
+        if self._endless:
             self.wait_left = max(self.wait_left, PATIENT_WAIT + self._retry.max_backoff)
         if reason := self.unsafe(exposure, started=not failure.never_started):
             return reason
@@ -213,15 +221,22 @@ class Plan:
                 self._regenerations += produced
                 self.current, self._probe_next = upstream, reason is not None
                 if reason:
-                    self._slow_down(self.candidates[upstream], now)
+                    self._slow_down(self.candidates[upstream], failure, now)
                 return None
         return Reason.WAIT if probe else reason or Reason.WAIT
 
-    def _slow_down(self, candidate: Candidate, now: float) -> None:
+    def _slow_down(self, candidate: Candidate, failure: Failure, now: float) -> None:
         """A probe spares the provider, even one whose hints keep asking for the next try at once."""
         cooldown = self._policy.breaker.cooldown if self._policy.breaker else 0.0
-        pause = max(cooldown, min(backoff(self._retry, candidate.failures, 0.0), self.wait_left))
+        pause = max(cooldown, min(self._pause(candidate, failure, 0.0), self.wait_left))
         candidate.ready_at = max(candidate.ready_at, now + pause)
+
+    def _pause(self, candidate: Candidate, failure: Failure, chance: float) -> float:
+        """Unless told otherwise, one that sits out an outage looks as often as an open breaker would."""
+        retry = self._retry
+        brisk = failure.providers_fault and self._may_wait_long and retry.max_backoff == Retry().max_backoff
+        longest = max(LONGEST_COOLDOWN, retry.backoff) if brisk else retry.max_backoff
+        return min(backoff(retry, candidate.failures, chance), longest)
 
     def _may_pass_over(self, failure: Failure) -> bool:
         """Whether a permanent error rules out only the upstream that gave it."""
@@ -235,11 +250,11 @@ class Plan:
     def _another_key_is_left(self, failure: Failure) -> bool:
         return any(not key.failures for key in self._other_keys(failure))
 
-    def _other_keys(self, failure: Failure) -> list[Candidate]:
+    def _other_keys(self, failure: Failure, spent_too: bool = False) -> list[Candidate]:
         """Those of the pool that are still usable, if the failure is the current key's own."""
         current = self.candidates[self.current]
         pool = self.candidates if current.pooled and failure.about_the_credential else ()
-        return [key for key in pool if key.pooled and key.usable and key is not current]
+        return [key for key in pool if key.pooled and (key.usable or spent_too) and key is not current]
 
     def note(self, failure: Failure, now: float) -> None:
         candidate = self.candidates[self.current]
@@ -247,7 +262,7 @@ class Plan:
         candidate.stalls += failure.cause in STALLS
         candidate.usable = failure.transient
         if failure.retry_after is None:
-            wait = backoff(self._retry, candidate.failures, self._random())
+            wait = self._pause(candidate, failure, self._random())
         else:
             spread = min(failure.retry_after / 10, _MOST_JITTER)
             jitter = min(spread * self._random(), self.wait_left - failure.retry_after)
@@ -271,14 +286,10 @@ class Plan:
 
     def _patient(self, failure: Failure, produced: bool) -> bool:
         """One request cannot open a shared breaker, so one with a long `retry.wait` probes on its own."""
-        if self._endless(failure):
+        if self._endless:
             return True
         breaker = self._policy.breaker
         outage = failure.providers_fault or failure.verdict is Verdict.RATE_LIMITED
         if breaker is None or produced or not outage or failure.cause in STALLS:
             return False
         return self._may_wait_long and self._retry.attempts >= breaker.failures
-
-    def _endless(self, failure: Failure) -> bool:
-        """No error of ours would make a tireless client wait for the network as long as it does by itself."""
-        return failure.cause is Cause.CONNECT and self._policy.tireless_client

@@ -12,13 +12,12 @@ from typing import Any
 
 import msgspec
 
-from unbroken.recovery.policy import BreakerPolicy
+from unbroken.recovery.policy import LONGEST_COOLDOWN, BreakerPolicy
 from unbroken.upstreams.imports import blocking_imports
 
 with blocking_imports("redis", "tornado"):  # 10 MB, for parts of pybreaker that we do not use
     import pybreaker
 
-LONGEST_COOLDOWN = 10.0
 PROBE_PATIENCE = 5.0
 WINDOW = 60.0
 WINDOW_RESULTS = 4  # times `failures`: fewer results than that make no rate

@@ -1,0 +1,111 @@
+"""A long wait must not cost a request what it would have had without one."""
+
+import asyncio
+
+import pytest
+
+from tests.recovery.test_errors import error
+from tests.support.rig import ANSWER, until
+from tests.support.simulation import REFUSED, World, play, says
+from tests.upstreams.test_credentials import RENEWS, REVOKED, SPENT, pool
+from unbroken.faults.provider import Act, Provider
+from unbroken.faults.scripts import APIS
+from unbroken.upstreams import breaker
+
+GOOD = says("chat", ANSWER)
+CLAUDE_CODE, CODEX = "claude-cli/2.1.358", "codex_exec/0.177.3"
+RENEWS_SOON = error(429, type="usage_limit_reached", resets_in_seconds=30)
+
+
+def ride_out(trouble, seconds, seed=0, **route):
+    world = World(seed=seed, **route)
+    return world.play(lambda _: trouble if world.now < seconds else GOOD, agent=CLAUDE_CODE)
+
+
+@pytest.mark.parametrize("trouble", [[REFUSED], error(529)])
+@pytest.mark.parametrize("seconds", [30, 45, 100, 240])
+def test_a_request_is_back_within_ten_seconds_of_its_provider(trouble, seconds):
+    for seed in range(10):
+        played = ride_out(trouble, seconds, seed)
+        assert played.result.says(ANSWER)
+        assert played.record.attempts[-1].start < seconds + 10.1
+        assert len(played.requests) <= 6 + seconds / 10
+
+
+@pytest.mark.parametrize(
+    ("trouble", "retry"),
+    [(error(429), {}), (error(529), {"max_backoff": "1m"}), (error(529), {"backoff": "30s"})],
+)
+def test_a_rate_limit_or_a_chosen_backoff_keeps_the_slower_pace(trouble, retry):
+    played = ride_out(trouble, 200, retry=retry)
+    *_, before, last = played.record.attempts
+    assert (played.result.says(ANSWER), last.start - before.start >= 15) == (True, True)
+
+
+@pytest.mark.parametrize("other", [REVOKED, SPENT, RENEWS])
+@pytest.mark.parametrize("route", [{"upstreams": pool(2)}, {"upstreams": 2, "fallback_on": "quota"}])
+def test_a_limit_that_ends_within_the_wait_is_waited_for_when_the_rest_fail(route, other):
+    played = play(RENEWS_SOON, other, GOOD, **route)
+    assert (played.requests, played.result.says(ANSWER), played.seconds > 30) == ([0, 1, 0], True, True)
+
+
+@pytest.mark.parametrize("limit", [RENEWS, SPENT])
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_revoked_key_does_not_hide_another_keys_limit(limit, order):
+    played = play(*[limit, REVOKED][::order], upstreams=pool(2))
+    assert (played.status, played.result.body) == (429, limit[1])
+
+
+@pytest.mark.parametrize("first", [SPENT, error(500)])
+def test_codex_is_not_kept_for_ever_by_a_fallback_that_is_off(first):
+    world = World(2, fallback_on="quota")
+
+    def script(request):
+        assert world.now < 400, "the turn hangs"
+        return [REFUSED] if request.upstream else first
+
+    assert world.play(script, agent=CODEX).result.loud
+
+
+@pytest.mark.parametrize("fallback", [[REFUSED], error(500)])
+def test_codex_outlasts_a_lost_network_in_a_chain_too(fallback):
+    world = World(2, retry={"wait": "10s"})
+
+    def script(request):
+        return GOOD if world.now > 1000 else fallback if request.upstream else [REFUSED]
+
+    assert world.play(script, agent=CODEX).result.says(ANSWER)
+
+
+async def test_a_gateway_that_cannot_count_tokens_holds_up_neither_the_count_nor_a_turn(start):
+    provider = Provider(lambda got: Act(status=500) if got.counts_tokens else Act(ANSWER))
+    rig, agent = await start(provider), {"User-Agent": CLAUDE_CODE}
+    request = APIS["anthropic"].request | {"stream": False}
+    async with asyncio.timeout(10):
+        counts = [
+            rig.send("POST", "/v1/messages/count_tokens", json=request, headers=agent) for _ in range(3)
+        ]
+        assert [count.status for count in await asyncio.gather(*counts)] == [500] * 3
+    assert (await rig.ask("anthropic", agent)).says(ANSWER)
+    assert not (await rig.record(4)).attempts[0].probe
+
+
+async def test_requests_that_always_fail_leave_the_next_probe_to_a_new_one(start, monkeypatch):
+    monkeypatch.setattr(breaker, "LONGEST_COOLDOWN", 0)
+    provider = Provider(lambda got: Act(status=500) if "poison" in got.json else Act(ANSWER))
+    retry = {"wait": "5m", "backoff": 0}
+    rig = await start(provider, retry=retry, breaker={"cooldown": "200ms"})
+    failed_probes = []
+    rig.proxy.services.health.on_open.append(lambda *opening: failed_probes.append(opening))
+    doomed = [asyncio.create_task(rig.ask(poison=True)) for _ in range(12)]
+    await until(lambda: any(a.probe for turn in rig.proxy.turns.values() for a in turn.record.attempts))
+    try:
+        for _ in range(3):
+            await until(lambda: [b.state for _, b in rig.proxy.services.health.breakers()] == ["open"])
+            failed_probes.clear()
+            async with asyncio.timeout(10):
+                assert (await rig.ask()).says(ANSWER)
+            assert len(failed_probes) <= 2  # one may begin before it comes, and they reopen it after
+    finally:
+        for task in doomed:
+            task.cancel()
