@@ -2,10 +2,11 @@
 
 import json
 import time
+from collections.abc import Callable
 from sqlite3 import Connection
 
+from unbroken.journal.sqlite.database import Database, on_its_thread
 from unbroken.journal.sqlite.file import transaction
-from unbroken.journal.sqlite.writers import Writers
 from unbroken.journal.store import ALIAS_AGE, RUNNING, Batch, Entry, Query, decode_record, id_bytes
 from unbroken.telemetry.record import Outcome, Record
 
@@ -37,49 +38,74 @@ _OUTCOME_FILTER = f"""
     coalesce(outcome, CASE WHEN writer IN (SELECT value FROM json_each(:living))
         THEN '{RUNNING}' ELSE '{Outcome.INTERRUPTED}' END) IN (SELECT value FROM json_each(:outcomes))
 """
+_RECENT = "turns INDEXED BY turns_filtered WHERE time >= ?"
+_UNEVENTFUL = (
+    f"outcome IS '{Outcome.OK}' AND causes IS NULL AND NOT instr(trim(coalesce(upstreams, '')), ' ')"
+)
+
+Count = tuple[str, str, str, int]
+"""A route, a model, an outcome, and how many requests."""
 
 
-def write(db: Connection, writer: str, batch: Batch) -> None:
-    now = time.time()
-    with transaction(db):
-        db.execute(_WRITE_RECORDS, (writer, batch.records.decode()))
-        for request, data in batch.captures.items():
-            db.execute("INSERT OR REPLACE INTO captures VALUES (?, ?, ?)", (request, now, data))
-        for clients_id, (real_id, mark) in batch.aliases.items():
-            row = id_bytes(clients_id), now, id_bytes(real_id), mark
-            db.execute("INSERT OR REPLACE INTO aliases VALUES (?, ?, ?, ?)", row)
+class History(Database):
+    @on_its_thread
+    def write(self, db: Connection, batch: Batch) -> None:
+        now = time.time()
+        with transaction(db):
+            db.execute(_WRITE_RECORDS, (self.writer, batch.records.decode()))
+            for request, data in batch.captures.items():
+                db.execute("INSERT OR REPLACE INTO captures VALUES (?, ?, ?)", (request, now, data))
+            for clients_id, (real_id, mark) in batch.aliases.items():
+                row = id_bytes(clients_id), now, id_bytes(real_id), mark
+                db.execute("INSERT OR REPLACE INTO aliases VALUES (?, ?, ?, ?)", row)
 
+    @on_its_thread
+    def records(self, db: Connection, query: Query) -> list[Entry]:
+        living = self._writers.living()
+        values = {name: value for name in _FILTERS if (value := getattr(query, name)) is not None}
+        filters = [_FILTERS[name] for name in values]
+        if query.outcomes:
+            filters.append(_OUTCOME_FILTER)
+            values |= {"living": json.dumps(living), "outcomes": json.dumps(sorted(query.outcomes))}
+        # A filter that matches little reads every row, so it reads the narrow index and not the records.
+        rows = db.execute(
+            f"""SELECT position, writer, record FROM turns WHERE position IN (
+                SELECT position FROM turns INDEXED BY turns_filtered WHERE {" AND ".join(filters) or "1"}
+                ORDER BY position {"DESC" if query.after is None else "ASC"} LIMIT :limit
+            ) ORDER BY position""",
+            values | {"limit": query.limit},
+        )
+        decoded = ((position, decode_record(data, writer in living)) for position, writer, data in rows)
+        return [Entry(position, record) for position, record in decoded if record]
 
-def records(db: Connection, writers: Writers, query: Query) -> list[Entry]:
-    living = writers.living()
-    values = {name: value for name in _FILTERS if (value := getattr(query, name)) is not None}
-    filters = [_FILTERS[name] for name in values]
-    if query.outcomes:
-        filters.append(_OUTCOME_FILTER)
-        values |= {"living": json.dumps(living), "outcomes": json.dumps(sorted(query.outcomes))}
-    # A filter that matches little reads every row, so it reads the narrow index and not the records.
-    rows = db.execute(
-        f"""SELECT position, writer, record FROM turns WHERE position IN (
-            SELECT position FROM turns INDEXED BY turns_filtered WHERE {" AND ".join(filters) or "1"}
-            ORDER BY position {"DESC" if query.after is None else "ASC"} LIMIT :limit
-        ) ORDER BY position""",
-        values | {"limit": query.limit},
-    )
-    decoded = ((position, decode_record(data, writer in living)) for position, writer, data in rows)
-    return [Entry(position, record) for position, record in decoded if record]
+    @on_its_thread
+    def survey(self, db: Connection, since: float | None, note: Callable[[Record], None]) -> list[Count]:
+        """Counts the requests that one attempt answered, and gives `note` the record of every other.
 
+        Nearly all requests are that uneventful, and the index can count them.
+        """
+        living, start = self._writers.living(), (since or 0.0,)
+        others = f"SELECT position FROM {_RECENT} AND NOT ({_UNEVENTFUL})"
+        with transaction(db, "DEFERRED"):
+            rows = db.execute(f"SELECT record, writer FROM turns WHERE position IN ({others})", start)
+            for data, writer in rows:
+                if record := decode_record(data, writer in living):
+                    note(record)
+            counted = f"SELECT route, model, outcome, count(*) FROM {_RECENT} AND {_UNEVENTFUL} GROUP BY 1, 2"
+            return db.execute(counted, start).fetchall()
 
-def record(db: Connection, writers: Writers, request: str) -> Record | None:
-    row = db.execute("SELECT record, writer FROM turns WHERE id = ?", (request,)).fetchone()
-    return decode_record(row[0], writers.lives(row[1])) if row else None
+    @on_its_thread
+    def record(self, db: Connection, request: str) -> Record | None:
+        row = db.execute("SELECT record, writer FROM turns WHERE id = ?", (request,)).fetchone()
+        return decode_record(row[0], self._writers.lives(row[1])) if row else None
 
+    @on_its_thread
+    def capture(self, db: Connection, request: str) -> bytes | None:
+        row = db.execute("SELECT CAST(data AS BLOB) FROM captures WHERE id = ?", (request,)).fetchone()
+        return row[0] if row else None
 
-def capture(db: Connection, request: str) -> bytes | None:
-    row = db.execute("SELECT CAST(data AS BLOB) FROM captures WHERE id = ?", (request,)).fetchone()
-    return row[0] if row else None
-
-
-def alias(db: Connection, clients_id: str) -> tuple[str, str] | None:
-    values = id_bytes(clients_id), time.time() - ALIAS_AGE
-    row = db.execute("SELECT real, mark FROM aliases WHERE id = ? AND time > ?", values).fetchone()
-    return (row[0].decode(errors="surrogatepass"), row[1]) if row else None
+    @on_its_thread
+    def alias(self, db: Connection, clients_id: str) -> tuple[str, str] | None:
+        values = id_bytes(clients_id), time.time() - ALIAS_AGE
+        row = db.execute("SELECT real, mark FROM aliases WHERE id = ? AND time > ?", values).fetchone()
+        return (row[0].decode(errors="surrogatepass"), row[1]) if row else None

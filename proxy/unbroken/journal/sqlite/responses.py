@@ -4,93 +4,85 @@ import time
 from contextlib import closing
 from sqlite3 import Connection
 
+from unbroken.journal.sqlite.database import Database, on_its_thread
 from unbroken.journal.sqlite.file import transaction
-from unbroken.journal.sqlite.writers import Writers
 from unbroken.journal.store import PIECE, Response, State, decode_response, encode_response
 
 
-def holder(db: Connection, writers: Writers, key: str) -> Response | None:
-    response = _find(db, writers, "key", key)
-    return response if response and response.holds_key else None
+class Responses(Database):
+    @on_its_thread
+    def holder(self, db: Connection, key: str) -> Response | None:
+        return self._holder(db, key)
 
-
-def claim(
-    db: Connection, writers: Writers, writer: str, key: str, response: Response, keep: float
-) -> Response:
-    with transaction(db):
-        if held := holder(db, writers, key):
-            return held
-        _add(db, writer, response, keep)
-        _give_key(db, key, response)
-        return response
-
-
-def save(
-    db: Connection,
-    writers: Writers,
-    writer: str,
-    key: str,
-    response: Response,
-    start: int,
-    data: bytes,
-    keep: float,
-) -> int:
-    db.execute(f"PRAGMA synchronous = {'FULL' if response.state is State.SUCCEEDED else 'NORMAL'}")
-    try:
+    @on_its_thread
+    def claim(self, db: Connection, key: str, response: Response, keep: float) -> Response:
         with transaction(db):
-            row = db.execute("SELECT size FROM responses WHERE id = ?", (response.id,)).fetchone()
-            size: int = row[0] if row else 0
-            if not start <= size <= start + len(data):
-                return size
-            if row is None:
-                _add(db, writer, response, keep)
-            if not holder(db, writers, key):
-                _give_key(db, key, response)
-            if new := data[size - start :]:
-                db.execute("INSERT INTO pieces VALUES (?, ?, ?)", (response.id, size, new))
-            db.execute(
-                "UPDATE responses SET expires = ?, size = ?, response = ? WHERE id = ?",
-                (time.time() + keep, start + len(data), encode_response(response), response.id),
+            if held := self._holder(db, key):
+                return held
+            self._add(db, response, keep)
+            _give_key(db, key, response)
+            return response
+
+    @on_its_thread
+    def save(self, db: Connection, key: str, response: Response, start: int, data: bytes, keep: float) -> int:
+        db.execute(f"PRAGMA synchronous = {'FULL' if response.state is State.SUCCEEDED else 'NORMAL'}")
+        try:
+            with transaction(db):
+                row = db.execute("SELECT size FROM responses WHERE id = ?", (response.id,)).fetchone()
+                size: int = row[0] if row else 0
+                if not start <= size <= start + len(data):
+                    return size
+                if row is None:
+                    self._add(db, response, keep)
+                if not self._holder(db, key):
+                    _give_key(db, key, response)
+                if new := data[size - start :]:
+                    db.execute("INSERT INTO pieces VALUES (?, ?, ?)", (response.id, size, new))
+                db.execute(
+                    "UPDATE responses SET expires = ?, size = ?, response = ? WHERE id = ?",
+                    (time.time() + keep, start + len(data), encode_response(response), response.id),
+                )
+                return start + len(data)
+        finally:
+            db.execute("PRAGMA synchronous = NORMAL")
+
+    @on_its_thread
+    def read(self, db: Connection, request: str, offset: int) -> tuple[Response, bytes] | None:
+        with transaction(db, "DEFERRED"):
+            response = self._find(db, "id", request)
+            if response is None:
+                return None
+            pieces = db.execute(
+                """SELECT start, data FROM pieces WHERE id = :id
+                AND start >= (SELECT max(start) FROM pieces WHERE id = :id AND start <= :offset)
+                ORDER BY start""",
+                {"id": request, "offset": offset},
             )
-            return start + len(data)
-    finally:
-        db.execute("PRAGMA synchronous = NORMAL")
+            body = bytearray()
+            with closing(pieces):
+                for start, data in pieces:
+                    body += data[max(offset - start, 0) :]
+                    if len(body) >= PIECE:
+                        break
+            return response, bytes(body[:PIECE])
 
+    def _holder(self, db: Connection, key: str) -> Response | None:
+        response = self._find(db, "key", key)
+        return response if response and response.holds_key else None
 
-def read(db: Connection, writers: Writers, request: str, offset: int) -> tuple[Response, bytes] | None:
-    with transaction(db, "DEFERRED"):
-        response = _find(db, writers, "id", request)
-        if response is None:
-            return None
-        pieces = db.execute(
-            """SELECT start, data FROM pieces WHERE id = :id
-            AND start >= (SELECT max(start) FROM pieces WHERE id = :id AND start <= :offset)
-            ORDER BY start""",
-            {"id": request, "offset": offset},
+    def _find(self, db: Connection, column: str, value: str) -> Response | None:
+        row = db.execute(
+            f"SELECT response, size, writer FROM responses WHERE {column} = ? AND expires > ?",
+            (value, time.time()),
+        ).fetchone()
+        return decode_response(row[0], row[1], self._writers.lives(row[2])) if row else None
+
+    def _add(self, db: Connection, response: Response, keep: float) -> None:
+        now = time.time()
+        db.execute(
+            "INSERT INTO responses VALUES (?, NULL, ?, ?, ?, 0, ?)",
+            (response.id, self.writer, now, now + keep, encode_response(response)),
         )
-        body = bytearray()
-        with closing(pieces):
-            for start, data in pieces:
-                body += data[max(offset - start, 0) :]
-                if len(body) >= PIECE:
-                    break
-        return response, bytes(body[:PIECE])
-
-
-def _find(db: Connection, writers: Writers, column: str, value: str) -> Response | None:
-    row = db.execute(
-        f"SELECT response, size, writer FROM responses WHERE {column} = ? AND expires > ?",
-        (value, time.time()),
-    ).fetchone()
-    return decode_response(row[0], row[1], writers.lives(row[2])) if row else None
-
-
-def _add(db: Connection, writer: str, response: Response, keep: float) -> None:
-    now = time.time()
-    db.execute(
-        "INSERT INTO responses VALUES (?, NULL, ?, ?, ?, 0, ?)",
-        (response.id, writer, now, now + keep, encode_response(response)),
-    )
 
 
 def _give_key(db: Connection, key: str, response: Response) -> None:
