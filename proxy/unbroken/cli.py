@@ -5,6 +5,7 @@ from importlib import import_module
 import click
 
 from unbroken import __version__
+from unbroken.errors import UserError
 
 COMMANDS = ("serve", "run", "setup", "doctor", "demo", "check", "faults", "log", "show", "stats", "verify")
 
@@ -18,6 +19,12 @@ class _LazyGroup(click.Group):
             return None
         command: click.Command = import_module(f"unbroken.commands.{cmd_name}").command
         return command
+
+    def invoke(self, ctx: click.Context) -> object:
+        try:
+            return super().invoke(ctx)
+        except UserError as error:
+            raise click.ClickException(str(error)) from None
 
 
 @click.group(

@@ -4,9 +4,8 @@ from typing import Any
 import click
 import msgspec
 
-from unbroken.commands.options import load_or_exit
 from unbroken.commands.overrides import override_options, overrides_from
-from unbroken.config import Config, JournalSettings, Route
+from unbroken.config import Config, JournalSettings, Route, load
 from unbroken.journal import open_store
 from unbroken.recovery.policy import hold_name
 
@@ -16,7 +15,7 @@ from unbroken.recovery.policy import hold_name
 @override_options
 def command(file: Path, **flags: Any) -> None:
     """Check a configuration file as `serve` would read it, and show what it means."""
-    config = load_or_exit(file, overrides_from(flags))
+    config = load(file, overrides_from(flags))
     click.echo(f"{file} is valid.\n{describe(config)}")
 
 

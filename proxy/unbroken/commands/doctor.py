@@ -12,7 +12,7 @@ from unbroken.config import Config
 from unbroken.doctor import Finding, Grade, checks
 from unbroken.doctor.launches import RETRACTING
 from unbroken.recovery.policy import Policy
-from unbroken.setup import SetupError, probe
+from unbroken.setup import probe
 from unbroken.setup.agents import AGENTS, Agent, chosen
 from unbroken.setup.files import short
 from unbroken.setup.ledger import Ledger
@@ -32,13 +32,10 @@ def command(names: tuple[str, ...]) -> None:
     """
     logging.disable(logging.WARNING)
     failures = 0
-    try:
-        for finding in _examine(chosen(names)):
-            grade = click.style(f"{finding.grade:<4}", fg=_COLOURS[finding.grade])
-            click.echo(f"{grade}  {finding.subject:<15}  {printable(finding.text)}")
-            failures += finding.grade is Grade.FAIL
-    except SetupError as error:
-        raise click.ClickException(str(error)) from None
+    for finding in _examine(chosen(names)):
+        grade = click.style(f"{finding.grade:<4}", fg=_COLOURS[finding.grade])
+        click.echo(f"{grade}  {finding.subject:<15}  {printable(finding.text)}")
+        failures += finding.grade is Grade.FAIL
     if failures:
         raise click.ClickException(f"{failures} check{'s' * (failures > 1)} failed")
 

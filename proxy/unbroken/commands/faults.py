@@ -12,7 +12,6 @@ from unbroken.faults.injector import TARGETS, Injector
 from unbroken.faults.serving import serving
 from unbroken.faults.standin import stand_in
 from unbroken.recovery.events import TOOL
-from unbroken.transport.listener import ListenError
 
 _EVENTS_ONLY = ("pings", "overload")
 
@@ -64,8 +63,5 @@ def command(upstream: URL | None, cut: str, how: str, rate: float, listen: Addre
             click.echo(f"With it, run: unbroken serve --upstream {url}")
             await asyncio.Event().wait()
 
-    try:
-        with suppress(KeyboardInterrupt):
-            run_loop(inject())
-    except ListenError as error:
-        raise click.ClickException(str(error)) from None
+    with suppress(KeyboardInterrupt):
+        run_loop(inject())

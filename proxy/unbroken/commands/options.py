@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 import click
 
-from unbroken.config import Config, ConfigError, Overrides, load, values
+from unbroken.config import values
 from unbroken.config.journal import store_place
 from unbroken.config.masking import masked
 from unbroken.config.notify import receivers
@@ -62,13 +62,6 @@ ca_file_option = setting(
     lambda text: values.certificates_in(Path(text)),
     "More certificates to trust, in PEM.",
 )
-
-
-def load_or_exit(path: Path | None, overrides: Overrides) -> Config:
-    try:
-        return load(path, overrides)
-    except ConfigError as error:
-        raise click.ClickException(str(error)) from None
 
 
 def allow_many_files() -> None:

@@ -13,7 +13,7 @@ import click
 from msgspec.structs import replace
 
 from unbroken.commands.options import F, setting
-from unbroken.config import ConfigError, JournalSettings, values
+from unbroken.config import JournalSettings, values
 from unbroken.config.journal import store_place
 from unbroken.config.loader import load_journal
 from unbroken.config.model import StorePlace
@@ -39,10 +39,7 @@ def journal_options(command: F) -> F:
 
 
 def reading(config: Path | None, journal: StorePlace | None, work: Callable[[Store], Awaitable[T]]) -> T:
-    try:
-        settings = load_journal(config) if config and journal is None else JournalSettings()
-    except ConfigError as error:
-        raise click.ClickException(str(error)) from None
+    settings = load_journal(config) if config and journal is None else JournalSettings()
     store = open_store(settings if journal is None else replace(settings, store=journal), read_only=True)
     if store is None:
         raise click.ClickException("the journal is turned off; name one with --journal")

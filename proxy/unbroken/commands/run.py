@@ -15,12 +15,11 @@ from unbroken.commands.options import (
     config_option,
     hold_option,
     journal_option,
-    load_or_exit,
     notify_option,
     seal_option,
     wait_option,
 )
-from unbroken.config import Address, Config, ConfigError, Limits, Overrides, Route
+from unbroken.config import Address, Config, Limits, Overrides, Route, load
 from unbroken.config.loader import adds_a_key
 from unbroken.config.model import ROOT
 from unbroken.launch.agents import point
@@ -32,7 +31,6 @@ from unbroken.launch.timeouts import outlasting
 from unbroken.recovery.policy import AGENT_WAIT
 from unbroken.server.running import running
 from unbroken.setup.service import config_path
-from unbroken.transport.listener import ListenError
 
 
 class NotFoundError(click.ClickException):
@@ -60,14 +58,11 @@ def command(words: tuple[str, ...], config: Path | None, **flags: Any) -> None:
     )
     if config is None and is_set_up(words) and config_path().exists():
         config = config_path()
-    settings = load_or_exit(config, own)
+    settings = load(config, own)
     logging.basicConfig(handlers=[logging.NullHandler()], force=True)  # the terminal is the command's
     tally = Tally()
-    try:
-        # Not `run_loop`: the command would inherit its raised limit on open files.
-        status = asyncio.run(_run(words, settings, tally))
-    except (ConfigError, ListenError) as error:
-        raise click.ClickException(str(error)) from None
+    # Not `run_loop`: the command would inherit its raised limit on open files.
+    status = asyncio.run(_run(words, settings, tally))
     with suppress(OSError):  # the terminal may be gone
         click.echo(f"unbroken: {tally}", err=True)
     exit_like(status)

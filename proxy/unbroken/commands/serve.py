@@ -10,19 +10,13 @@ from typing import Any
 import click
 
 from unbroken import __version__
-from unbroken.commands.options import (
-    config_option,
-    load_or_exit,
-    run_loop,
-    setting,
-)
+from unbroken.commands.options import config_option, run_loop, setting
 from unbroken.commands.overrides import override_options, overrides_from
 from unbroken.config import Config, load, values
 from unbroken.server.reload import Reloader
 from unbroken.server.running import Running, running
 from unbroken.status.first_steps import base_url
 from unbroken.telemetry import logs
-from unbroken.transport.listener import ListenError
 
 
 @click.command()
@@ -32,12 +26,9 @@ from unbroken.transport.listener import ListenError
 def command(config: Path | None, log_format: str | None, **flags: Any) -> None:
     """Run the proxy."""
     overrides = overrides_from(flags)
-    first = load_or_exit(config, overrides)
+    first = load(config, overrides)
     logs.configure(sys.stderr, as_json=log_format == "json" if log_format else not sys.stderr.isatty())
-    try:
-        run_loop(_serve(first, partial(load, config, overrides)))
-    except ListenError as error:
-        raise click.ClickException(str(error)) from None
+    run_loop(_serve(first, partial(load, config, overrides)))
 
 
 async def _serve(config: Config, reload: Callable[[], Config]) -> None:

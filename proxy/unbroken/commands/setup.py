@@ -33,12 +33,9 @@ def command(names: tuple[str, ...], yes: bool, no_service: bool, undo: bool) -> 
     AGENT is claude, codex, gemini or opencode. The default is all that are installed.
     """
     service = None if no_service else find_service()
-    try:
-        if not (service or no_service or undo):
-            raise SetupError(f"there is neither systemd nor launchd here. {_BY_HAND}")
-        steps = (_undo if undo else _set_up)(names, service, Ledger(), yes)
-    except SetupError as error:
-        raise click.ClickException(str(error)) from None
+    if not (service or no_service or undo):
+        raise SetupError(f"there is neither systemd nor launchd here. {_BY_HAND}")
+    steps = (_undo if undo else _set_up)(names, service, Ledger(), yes)
     if left := [step.title for step in steps if step.error]:
         raise click.ClickException(f"not done, for the reason given above: {', '.join(left)}")
 

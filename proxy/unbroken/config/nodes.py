@@ -12,6 +12,7 @@ import yaml
 
 from unbroken.config.masking import masked
 from unbroken.config.values import suggest
+from unbroken.errors import UserError
 
 T = TypeVar("T")
 _VARIABLE = re.compile(r"\$\$\{|\$\{([A-Za-z_][A-Za-z0-9_]*)(?::-([^}]*))?\}")
@@ -19,8 +20,8 @@ _RUN_TOGETHER = re.compile(r"([\w-]+)[:=\s]\s*\S")
 _QUOTED_NAME = re.compile(r"(?<=alias|andle) '.*")
 
 
-class ConfigError(Exception):
-    """Its text is the whole message for the user."""
+class ConfigError(UserError):
+    """A setting cannot be used."""
 
 
 class Node:

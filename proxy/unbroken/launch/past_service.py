@@ -4,7 +4,7 @@ import json
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from unbroken.config import ConfigError, Route
+from unbroken.config import Route
 from unbroken.launch.agents import Launch, point
 from unbroken.launch.detours import VARIABLES, Detours
 from unbroken.setup import SetupError
@@ -42,13 +42,10 @@ def is_set_up(command: Sequence[str]) -> bool:
 def point_past_service(
     command: Sequence[str], environ: Mapping[str, str], proxy: str, configured: Mapping[str, Route]
 ) -> tuple[Launch, Detours]:
-    """Raises `ConfigError`."""
+    """Raises `UserError`."""
     agent = Path(command[0]).stem
-    try:
-        detours, ledger = PastService(proxy, configured), Ledger()
-        ours = [ledger.still_ours(Settings(path, read(path))) for path in ledger.paths(agent)]
-    except SetupError as error:
-        raise ConfigError(str(error)) from None
+    detours, ledger = PastService(proxy, configured), Ledger()
+    ours = [ledger.still_ours(Settings(path, read(path))) for path in ledger.paths(agent)]
     variables = {key[-1]: url for edits in ours for key, url in edits.items() if key[-1] in VARIABLES}
     if agent != "claude":
         return point(command, {**variables, **environ}, detours), detours

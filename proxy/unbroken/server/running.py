@@ -53,7 +53,7 @@ class Running:
 
 @asynccontextmanager
 async def running(config: Config) -> AsyncIterator[Running]:
-    """Serve `config` for the length of the block. Raises `ListenError`."""
+    """Serve `config` for the length of the block. Raises `UserError` if it cannot listen."""
     async with AsyncExitStack() as stack:
         proxy = Proxy(config)
         stack.push_async_callback(proxy.close)

@@ -1,5 +1,7 @@
 """Leaving the proxy on: a user service, and agents' own settings pointed at it, both reversibly."""
 
+from unbroken.errors import UserError
 
-class SetupError(Exception):
-    """Its text is the whole message for the user, and quotes nothing from a file."""
+
+class SetupError(UserError):
+    """Its text quotes nothing from a file."""

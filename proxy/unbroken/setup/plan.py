@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import msgspec
 
-from unbroken.config import Address, Config, ConfigError, load
+from unbroken.config import Address, Config, load
 from unbroken.config.model import BUILT_IN_ROUTES
 from unbroken.launch.detours import Detours
 from unbroken.setup import SetupError
@@ -45,15 +45,12 @@ class Plan(msgspec.Struct):
 
 
 def service_config() -> Config:
-    """Raises `SetupError`."""
-    try:
-        return load(config_path() if config_path().exists() else None)
-    except ConfigError as error:
-        raise SetupError(str(error)) from None
+    """Raises `ConfigError`."""
+    return load(config_path() if config_path().exists() else None)
 
 
 def plan_setup(agents: Sequence[Agent], ledger: Ledger) -> Plan:
-    """Raises `SetupError`, unless the trouble is one agent's alone."""
+    """Raises `UserError`, unless the trouble is one agent's alone."""
     config = service_config()
     if config.tokens or not config.listen.port:
         raise SetupError(

@@ -9,6 +9,7 @@ from contextlib import closing
 from aiohttp import web
 
 from unbroken.config import Address
+from unbroken.errors import UserError
 from unbroken.server.proxy import Handler
 from unbroken.transport.client import LONGEST_HEADER
 from unbroken.transport.descriptors import room
@@ -16,10 +17,6 @@ from unbroken.transport.descriptors import room
 _BACKLOG = 4096
 _LOOK_EVERY = 0.01
 _IDLE_ENOUGH = 1.0  # a connection that was used more recently may be about to be used again
-
-
-class ListenError(Exception):
-    """Its text is the whole message for the user."""
 
 
 class _Http(web.Server):
@@ -91,7 +88,7 @@ class Listener:
             else:
                 cause = os.strerror(error.errno) if error.errno and error.errno > 0 else "no such host"
                 advice = f"pass {flag} with an address of this machine and a port above 1023"
-            raise ListenError(f"cannot listen on {address}: {cause}; {advice}") from None
+            raise UserError(f"cannot listen on {address}: {cause}; {advice}") from None
         self.address = Address(address.host, sockets[0].getsockname()[1])
         self._accepting = [self._loop.create_task(self._accept(listening)) for listening in sockets]
         await asyncio.sleep(0)  # once they run, they close their sockets
