@@ -4,7 +4,7 @@ from typing import Any
 import click
 import msgspec
 
-from unbroken.commands.overrides import override_options, overrides_from
+from unbroken.commands.options import override_options, overrides_from
 from unbroken.config import Config, JournalSettings, Route, load
 from unbroken.journal import open_store
 from unbroken.recovery.policy import hold_name

@@ -10,15 +10,7 @@ import click
 from msgspec.structs import replace
 from yarl import URL
 
-from unbroken.commands.options import (
-    ca_file_option,
-    config_option,
-    hold_option,
-    journal_option,
-    notify_option,
-    seal_option,
-    wait_option,
-)
+from unbroken.commands import options
 from unbroken.config import Address, Config, Limits, Overrides, Route, load
 from unbroken.config.loader import adds_a_key
 from unbroken.config.model import ROOT
@@ -42,13 +34,13 @@ class CannotStartError(click.ClickException):
 
 
 @click.command(context_settings={"allow_interspersed_args": False})
-@config_option
-@wait_option
-@hold_option
-@seal_option
-@ca_file_option
-@journal_option
-@notify_option
+@options.config_option
+@options.wait_option
+@options.hold_option
+@options.seal_option
+@options.ca_file_option
+@options.journal_option
+@options.notify_option
 @click.argument("words", nargs=-1, required=True, metavar="-- COMMAND...")
 def command(words: tuple[str, ...], config: Path | None, **flags: Any) -> None:
     """Run a command, such as an agent, behind a proxy of its own."""

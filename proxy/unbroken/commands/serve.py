@@ -10,8 +10,7 @@ from typing import Any
 import click
 
 from unbroken import __version__
-from unbroken.commands.options import config_option, run_loop, setting
-from unbroken.commands.overrides import override_options, overrides_from
+from unbroken.commands.options import config_option, override_options, overrides_from, run_loop, setting
 from unbroken.config import Config, load, values
 from unbroken.server.reload import Reloader
 from unbroken.server.running import Running, running
