@@ -1,24 +1,20 @@
 """The `access_tokens` key: callers by name, each with the tokens that it may send."""
 
-import os
 import re
-from pathlib import Path
 
 from unbroken.config import values
 from unbroken.config.model import Secret
 from unbroken.config.nodes import Node
 
 
-def read_callers(
-    section: Node, unnamed: Secret | None, folder: Path, sources: list[str]
-) -> dict[str, tuple[Secret, ...]]:
+def read_callers(section: Node, unnamed: Secret | None) -> dict[str, tuple[Secret, ...]]:
     """`unnamed` is `access_token`."""
     callers = {}
     owners = {unnamed: "access_token"}
     for name, node in section.entries().items():
         if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9._@-]{0,62}", name):
             node.fail("cannot name a caller; use up to 63 letters, digits, '.', '_', '@' and '-'")
-        callers[name] = tuple(token for item in node.items() for token in _tokens(item, folder, sources))
+        callers[name] = tuple(token for item in node.items() for token in _tokens(item))
         if not callers[name]:
             node.fail("has no token; give it one, or remove the caller")
         for token in callers[name]:
@@ -29,12 +25,10 @@ def read_callers(
     return callers
 
 
-def _tokens(node: Node, folder: Path, sources: list[str]) -> list[Secret]:
+def _tokens(node: Node) -> list[Secret]:
     if node.is_value:
         return [node.read(values.secret)]
     entries = node.entries()
     if entries.keys() != {"file"}:
         node.fail("takes a token, a list of tokens, or {file: PATH}")
-    path = folder / os.path.expanduser(entries["file"].read(str.strip))
-    sources.append(str(path))
-    return entries["file"].read(lambda _: values.secrets_in(path))
+    return entries["file"].read_file(values.secrets_in)

@@ -13,13 +13,14 @@ _SCHEMES = {"redis": "redis", "rediss": "rediss", "valkey": "redis", "valkeys": 
 _LEAST_SIZE = 1_000_000
 
 
-def read_journal(node: Node | None, folder: Path) -> JournalSettings:
-    def store(text: str) -> StorePlace:
-        place = store_place(text)
-        return folder / place if isinstance(place, Path) else place
-
+def read_journal(node: Node | None) -> JournalSettings:
     if node is None:
         return JournalSettings()
+
+    def store(text: str) -> StorePlace:
+        place = store_place(text)
+        return node.source.folder / place if isinstance(place, Path) else place
+
     if node.is_value:
         return JournalSettings(store=node.read(store))
     parsers = {"age": values.positive_duration, "size": _size, "capture": values.switch, "resume": _resume}

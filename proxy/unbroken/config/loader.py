@@ -27,9 +27,9 @@ from unbroken.config.notify import receiver
 from unbroken.config.routes import (
     PLACES,
     POLICY_KEYS,
-    RouteReader,
     read_ca_file,
     read_policy,
+    read_routes,
     read_secret,
     upstream_at,
 )
@@ -88,8 +88,8 @@ def load(path: Path | None, overrides: Overrides | None = None) -> Config:
 
 def load_journal(path: Path) -> JournalSettings:
     """One key of a file, so that reading a journal needs none of the secrets that serving does."""
-    keys = Node.root(_content(path), str(path), os.environ).section(KEYS)
-    return read_journal(keys.get("journal"), path.parent)
+    keys = Node.root(_content(path), path, os.environ).section(KEYS)
+    return read_journal(keys.get("journal"))
 
 
 def _content(path: Path) -> bytes:
@@ -105,7 +105,7 @@ def parse(
     overrides: Overrides | None = None,
     environ: Mapping[str, str] = os.environ,
 ) -> Config:
-    root = Node.root(data, str(path or "configuration"), environ)
+    root = Node.root(data, path, environ)
     try:
         config = _read(root, path, overrides or Overrides())
     except RecursionError:
@@ -118,38 +118,34 @@ def _read(root: Node, path: Path | None, overrides: Overrides) -> Config:
     keys = root.section(KEYS, PLACES | dict.fromkeys(LIMITS, "'limits'"))
     if path and not keys and not overrides.upstream:  # as when it is caught being rewritten
         root.fail("sets nothing; add a 'defaults' or a 'routes' section")
-    folder = path.parent if path else Path()
-    sources = [str(path)] if path else []
+    sources = root.source.files
 
     settings = {key: keys[key].read(read) for key, read in VALUES.items() if key in keys}
     settings |= {key: frozenset(keys[key].read_all(read)) for key, read in LISTS.items() if key in keys}
-    settings["access_token"] = read_secret(keys, "access_token", folder, sources)
+    settings["access_token"] = read_secret(keys, "access_token")
     if node := keys.get("notify"):
         settings["notify"] = tuple(item.read(receiver) for item in node.items())
     if node := keys.get("limits"):
         settings["limits"] = Limits(**node.values(LIMITS))
     settings |= overrides.given(*Config.__struct_fields__)
-    settings["journal"] = read_journal(keys.get("journal"), folder)
+    settings["journal"] = read_journal(keys.get("journal"))
     if overrides.journal is not None:
         settings["journal"] = replace(settings["journal"], store=overrides.journal)
     if overrides.access_token_file:
         settings["access_token"] = _secret_in("--access-token-file", overrides.access_token_file, sources)
     if node := keys.get("access_tokens"):
-        settings["access_tokens"] = read_callers(node, settings["access_token"], folder, sources)
+        settings["access_tokens"] = read_callers(node, settings["access_token"])
 
     defaults = _defaults(keys.get("defaults"), overrides)
-    ca_file = settings["ca_file"] = overrides.ca_file or read_ca_file(keys, folder)
+    ca_file = settings["ca_file"] = overrides.ca_file or read_ca_file(keys)
 
-    routes = {}
-    if node := keys.get("routes"):
-        routes = RouteReader(defaults, ca_file, folder, sources).routes(node)
+    routes = read_routes(keys["routes"], defaults, ca_file) if "routes" in keys else {}
     api_key = overrides.api_key
     if overrides.api_key_file:
         api_key = _secret_in("--api-key-file", overrides.api_key_file, sources)
     if overrides.upstream:
-        routes[ROOT] = Route(
-            ROOT, (upstream_at(overrides.upstream, defaults, ca_file, api_key=api_key),), defaults
-        )
+        upstream = upstream_at(overrides.upstream, defaults, ca_file, api_key=api_key)
+        routes[ROOT] = Route(ROOT, (upstream,), defaults)
     elif api_key:
         raise ConfigError("an API key was given for --upstream, but no upstream; add one, or remove the key")
     elif not routes:

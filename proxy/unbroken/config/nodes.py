@@ -4,10 +4,13 @@ PyYAML's own typing is left out: it reads `off` as false and `1:30` as 90, and l
 """
 
 import codecs
+import os
 import re
 from collections.abc import Callable, Iterable, Mapping
+from pathlib import Path
 from typing import Any, NoReturn, TypeVar
 
+import msgspec
 import yaml
 
 from unbroken.config.masking import masked
@@ -24,17 +27,27 @@ class ConfigError(UserError):
     """A setting cannot be used."""
 
 
-class Node:
-    def __init__(self, node: yaml.Node, key: str, line: int, source: str, environ: Mapping[str, str]) -> None:
-        self._node = node
-        self._key = key
-        self._line = line
-        self._source = source
-        self._environ = environ
+class Source:
+    """A configuration file, and what its values may draw on."""
+
+    def __init__(self, path: Path | None, environ: Mapping[str, str]) -> None:
+        self.name = str(path or "configuration")
+        self.folder = path.parent if path else Path()
+        self.environ = environ
+        self.files = [str(path)] if path else []
+        """All that have been read for it."""
+
+
+class Node(msgspec.Struct):
+    source: Source
+    _node: yaml.Node
+    _key: str
+    _line: int
 
     @classmethod
-    def root(cls, data: bytes, source: str, environ: Mapping[str, str]) -> "Node":
-        text = _decode(data, source)
+    def root(cls, data: bytes, path: Path | None, environ: Mapping[str, str]) -> "Node":
+        source = Source(path, environ)
+        text = _decode(data, source.name)
         try:
             node = yaml.compose(text, Loader=yaml.BaseLoader)
         except yaml.MarkedYAMLError as error:
@@ -44,15 +57,14 @@ class Node:
             if "\\t" in (error.problem or ""):
                 advice = "indent with spaces, not tabs"
             problem = _QUOTED_NAME.sub("", error.problem or "")
-            raise ConfigError(f"{source}:{line}: not valid YAML: {problem}; {advice}") from None
+            raise ConfigError(f"{source.name}:{line}: not valid YAML: {problem}; {advice}") from None
         except (yaml.YAMLError, RecursionError):
-            raise ConfigError(f"{source}:1: not valid YAML; save it as plain UTF-8 text") from None
-        return cls(node or yaml.MappingNode("", []), "", 1, source, environ)
+            raise ConfigError(f"{source.name}:1: not valid YAML; save it as plain UTF-8 text") from None
+        return cls(source, node or yaml.MappingNode("", []), "", 1)
 
     def fail(self, message: str) -> NoReturn:
-        raise ConfigError(
-            f"{self._source}:{self._line}: {masked(self._key) or 'the file'}: {masked(message)}"
-        )
+        place = f"{self.source.name}:{self._line}"
+        raise ConfigError(f"{place}: {masked(self._key) or 'the file'}: {masked(message)}")
 
     @property
     def is_value(self) -> bool:
@@ -67,6 +79,12 @@ class Node:
             return parse(_VARIABLE.sub(self._variable, self._node.value))
         except ValueError as error:
             self.fail(str(error))
+
+    def read_file(self, parse: Callable[[Path], T]) -> T:
+        """The file that this value names."""
+        path = self.source.folder / os.path.expanduser(self.read(str.strip))
+        self.source.files.append(str(path))
+        return self.read(lambda _: parse(path))
 
     def items(self) -> list["Node"]:
         """A list's items. One item needs no list around it."""
@@ -125,13 +143,13 @@ class Node:
         return plain and self._node.value in ("", "~", "null")
 
     def _child(self, node: yaml.Node, key: str, at: yaml.Node) -> "Node":
-        return Node(node, key, at.start_mark.line + 1, self._source, self._environ)
+        return Node(self.source, node, key, at.start_mark.line + 1)
 
     def _variable(self, match: re.Match[str]) -> str:
         name, default = match.groups()
         if name is None:
             return "${"
-        value = self._environ.get(name) or default
+        value = self.source.environ.get(name) or default
         if value is None:
             raise ValueError(
                 f"the environment variable {name} is not set; export it, or write ${{{name}:-default}}"

@@ -3,7 +3,6 @@
 import os
 import re
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 from msgspec.structs import replace
@@ -76,88 +75,82 @@ def upstream_at(url: URL, policy: Policy, ca_file: str | None, **settings: Any) 
     return Upstream(url, **{"name": name, "timeouts": policy.timeouts, "ca_file": ca_file, **settings})
 
 
-class RouteReader:
-    def __init__(self, defaults: Policy, ca_file: str | None, folder: Path, sources: list[str]) -> None:
-        self._defaults = defaults
-        self._ca_file = ca_file
-        self._folder = folder
-        self._sources = sources
-
-    def routes(self, section: Node) -> dict[str, Route]:
-        routes = {}
-        for written, node in section.entries().items():
-            name = written.strip("/").lower()
-            if not re.fullmatch(r"[a-z0-9][a-z0-9._-]*", name) or name in OWN_PATHS or name in routes:
-                node.fail(
-                    "cannot name a route; use one path segment of letters, digits, '.', '_' and '-', "
-                    f"other than {', '.join(OWN_PATHS)} and the other routes' names"
-                )
-            routes[name] = self._route(name, node)
-        if not routes:
-            section.fail("is empty; add a line like 'openai: https://api.openai.com', or remove it")
-        return routes
-
-    def _route(self, name: str, node: Node) -> Route:
-        if node.is_value:
-            return Route(name, (self._upstream(node, self._defaults),), self._defaults)
-        keys = node.section((*POLICY_KEYS, "upstreams"), PLACES)
-        entries = keys["upstreams"].items() if "upstreams" in keys else []
-        if not entries:
-            node.fail("has no upstream; add 'upstreams: [{url: https://...}]'")
-        policy = read_policy(keys, self._defaults)
-        upstreams: list[Upstream] = []
-        for entry in entries:
-            upstream = self._upstream(entry, policy, is_first=not upstreams)
-            if any(upstream.name == other.name for other in upstreams):
-                upstream = replace(upstream, name=f"{upstream.name}#{len(upstreams) + 1}")
-            upstreams.append(upstream)
-        return Route(name, tuple(upstreams), policy)
-
-    def _upstream(self, node: Node, policy: Policy, is_first: bool = True) -> Upstream:
-        if node.is_value:
-            return upstream_at(node.read(values.url), policy, self._ca_file)
-        keys = node.section(UPSTREAM_KEYS, PLACES)
-        if "url" not in keys:
-            node.fail("has no url; add 'url: https://...'")
-        url = keys["url"].read(values.url)
-        simple: dict[str, Callable[[str], Any]] = {
-            "name": values.word,
-            "model": values.word,
-            "forward_credentials": values.switch,
-            "sigv4": lambda text: clouds.aws_region(text, url),
-        }
-        settings = {key: keys[key].read(parse) for key, parse in simple.items() if key in keys}
-        settings["api_key"] = read_secret(keys, "api_key", self._folder, self._sources)
-        if settings["api_key"] and settings.get("sigv4"):
-            keys["sigv4"].fail("cannot stand beside api_key; remove one of the two")
-        if child := keys.get("continue"):
-            ways = {way.value: way for way in Continue if way} | dict.fromkeys(values.OFF, Continue.NO)
-            settings["continues"] = child.read(values.one_of(ways))
-        if child := keys.get("timeouts"):
-            settings["timeouts"] = replace(policy.timeouts, **child.values(TIMEOUTS))
-        if child := keys.get("headers"):
-            settings["headers"] = _headers(child)
-        if child := keys.get("models"):
-            settings["models"] = clouds.read_models(child)
-        upstream = upstream_at(url, policy, read_ca_file(keys, self._folder) or self._ca_file, **settings)
-        return clouds.on_platform(upstream, keys, is_first) if "platform" in keys else upstream
+def read_routes(section: Node, defaults: Policy, ca_file: str | None) -> dict[str, Route]:
+    routes = {}
+    for written, node in section.entries().items():
+        name = written.strip("/").lower()
+        if not re.fullmatch(r"[a-z0-9][a-z0-9._-]*", name) or name in OWN_PATHS or name in routes:
+            node.fail(
+                "cannot name a route; use one path segment of letters, digits, '.', '_' and '-', "
+                f"other than {', '.join(OWN_PATHS)} and the other routes' names"
+            )
+        routes[name] = _route(name, node, defaults, ca_file)
+    if not routes:
+        section.fail("is empty; add a line like 'openai: https://api.openai.com', or remove it")
+    return routes
 
 
-def read_secret(keys: dict[str, Node], key: str, folder: Path, sources: list[str]) -> Secret | None:
+def _route(name: str, node: Node, defaults: Policy, ca_file: str | None) -> Route:
+    if node.is_value:
+        return Route(name, (_upstream(node, defaults, ca_file),), defaults)
+    keys = node.section((*POLICY_KEYS, "upstreams"), PLACES)
+    entries = keys["upstreams"].items() if "upstreams" in keys else []
+    if not entries:
+        node.fail("has no upstream; add 'upstreams: [{url: https://...}]'")
+    policy = read_policy(keys, defaults)
+    upstreams: list[Upstream] = []
+    for entry in entries:
+        upstream = _upstream(entry, policy, ca_file, is_first=not upstreams)
+        if any(upstream.name == other.name for other in upstreams):
+            upstream = replace(upstream, name=f"{upstream.name}#{len(upstreams) + 1}")
+        upstreams.append(upstream)
+    return Route(name, tuple(upstreams), policy)
+
+
+def _upstream(node: Node, policy: Policy, ca_file: str | None, is_first: bool = True) -> Upstream:
+    if node.is_value:
+        return upstream_at(node.read(values.url), policy, ca_file)
+    keys = node.section(UPSTREAM_KEYS, PLACES)
+    if "url" not in keys:
+        node.fail("has no url; add 'url: https://...'")
+    url = keys["url"].read(values.url)
+    simple: dict[str, Callable[[str], Any]] = {
+        "name": values.word,
+        "model": values.word,
+        "forward_credentials": values.switch,
+        "sigv4": lambda text: clouds.aws_region(text, url),
+    }
+    settings = {key: keys[key].read(parse) for key, parse in simple.items() if key in keys}
+    settings["api_key"] = read_secret(keys, "api_key")
+    if settings["api_key"] and settings.get("sigv4"):
+        keys["sigv4"].fail("cannot stand beside api_key; remove one of the two")
+    if child := keys.get("continue"):
+        ways = {way.value: way for way in Continue if way} | dict.fromkeys(values.OFF, Continue.NO)
+        settings["continues"] = child.read(values.one_of(ways))
+    if child := keys.get("timeouts"):
+        settings["timeouts"] = replace(policy.timeouts, **child.values(TIMEOUTS))
+    if child := keys.get("headers"):
+        settings["headers"] = _headers(child)
+    if child := keys.get("models"):
+        settings["models"] = clouds.read_models(child)
+    upstream = upstream_at(url, policy, read_ca_file(keys) or ca_file, **settings)
+    return clouds.on_platform(upstream, keys, is_first) if "platform" in keys else upstream
+
+
+def read_secret(keys: dict[str, Node], key: str) -> Secret | None:
     """`key`, or the content of the file that `key`_file names."""
     inline, file = keys.get(key), keys.get(f"{key}_file")
     if file is None:
         return inline.read(values.secret) if inline else None
     if inline:
         file.fail(f"cannot stand beside {key}; remove one of the two")
-    path = folder / os.path.expanduser(file.read(str.strip))
-    sources.append(str(path))
-    return file.read(lambda _: values.secret_in(path))
+    return file.read_file(values.secret_in)
 
 
-def read_ca_file(keys: dict[str, Node], folder: Path) -> str | None:
-    node = keys.get("ca_file")
-    return node.read(lambda text: values.certificates_in(folder / os.path.expanduser(text))) if node else None
+def read_ca_file(keys: dict[str, Node]) -> str | None:
+    if (node := keys.get("ca_file")) is None:
+        return None
+    return node.read(lambda text: values.certificates_in(node.source.folder / os.path.expanduser(text)))
 
 
 def _headers(section: Node) -> tuple[tuple[str, Secret], ...]:
