@@ -1,16 +1,15 @@
 """What an operator can watch under /_unbroken/: a page, its data, and live events."""
 
 from collections.abc import Awaitable, Callable
+from functools import partial
 
 from aiohttp import web
 
 from unbroken.config import Config
 from unbroken.server.services import Services
-from unbroken.status import page
+from unbroken.status import page, summary, turns
 from unbroken.status.events import Events
 from unbroken.status.history import History
-from unbroken.status.summary import Summary
-from unbroken.status.turns import Turns
 
 Handler = Callable[[web.BaseRequest], Awaitable[web.StreamResponse]]
 
@@ -21,7 +20,7 @@ def status_pages(services: Services, config: Callable[[], Config]) -> dict[str, 
     services.observers += [events, history]
     return {
         "": page.handle,
-        "status": Summary(services, history, config).handle,
-        "turns": Turns(history, config).handle,
+        "status": partial(summary.handle, services, history, config),
+        "turns": partial(turns.handle, history, config),
         "events": events.handle,
     }

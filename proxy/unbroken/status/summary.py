@@ -19,57 +19,48 @@ from unbroken.status.page import as_json
 from unbroken.status.progress import checkpoint
 from unbroken.status.turns import LISTED
 from unbroken.telemetry.record import Outcome, Record
+from unbroken.upstreams.health import Health
 
 _ORIGIN = "{origin}"  # only the reader knows the address at which it reaches the proxy
 
 
-class Summary:
-    def __init__(self, services: Services, history: History, config: Callable[[], Config]) -> None:
-        self._services = services
-        self._history = history
-        self._config = config
+async def handle(
+    services: Services, history: History, current: Callable[[], Config], request: web.BaseRequest
+) -> web.StreamResponse:
+    records, journal, turns = await history.latest(), services.journal, services.turns
+    config, now = current(), services.loop.time()
+    models = Counter(record.model for record in records if record.model)
+    summary = {
+        "version": __version__,
+        "time": time.time(),
+        "journal": {"store": journal.store and journal.store.name, "trouble": journal.trouble},
+        "routes": {route.label: base_url(_ORIGIN, route) for route in config.routes.values()},
+        "trial": trial(_ORIGIN, config),
+        "callers": list(config.access_tokens),
+        "running": len(turns),
+        "live": [checkpoint(t, now - CHECKPOINT_EVERY, now) for t in islice(turns.values(), LISTED)],
+        "outcomes": Counter(record.outcome for record in records),
+        "models": [model for model, _ in models.most_common(LISTED)],
+        "recent": records[:LISTED],
+        "breakers": _breakers(services.health, now),
+        "cuts": _cuts(records),
+        "advice": advise(records),
+    }
+    return as_json(summary)
 
-    async def handle(self, request: web.BaseRequest) -> web.StreamResponse:
-        records, journal, turns = await self._history.latest(), self._services.journal, self._services.turns
-        config, now = self._config(), self._services.loop.time()
-        summary = {
-            "version": __version__,
-            "time": time.time(),
-            "journal": {"store": journal.store and journal.store.name, "trouble": journal.trouble},
-            "routes": {route.label: base_url(_ORIGIN, route) for route in config.routes.values()},
-            "trial": trial(_ORIGIN, config),
-            "callers": list(config.access_tokens),
-            "running": len(turns),
-            "live": [checkpoint(t, now - CHECKPOINT_EVERY, now) for t in islice(turns.values(), LISTED)],
-            "outcomes": Counter(record.outcome for record in records),
-            "models": [
-                model for model, _ in Counter(r.model for r in records if r.model).most_common(LISTED)
-            ],
-            "recent": records[:LISTED],
-            "breakers": self._breakers(now),
-            "cuts": _cuts(records),
-            "advice": advise(records),
-        }
-        return as_json(summary)
 
-    def _breakers(self, now: float) -> list[dict[str, Any]]:
-        breakers = sorted(
-            self._services.health.breakers(), key=lambda pair: (pair[1].state == "closed", pair[0])
-        )
-        return [
-            {**target._asdict(), "state": breaker.state, "wait": round(max(breaker.open_until - now, 0), 1)}
-            for target, breaker in breakers[:LISTED]
-        ]
+def _breakers(health: Health, now: float) -> list[dict[str, Any]]:
+    breakers = sorted(health.breakers(), key=lambda pair: (pair[1].state == "closed", pair[0]))
+    return [
+        {**target._asdict(), "state": breaker.state, "wait": round(max(breaker.open_until - now, 0), 1)}
+        for target, breaker in breakers[:LISTED]
+    ]
 
 
 def _cuts(records: list[Record]) -> list[dict[str, Any]]:
     every = Counter((cut.cause, cut.phase) for record in records for cut in record.cuts)
-    survived = Counter(
-        (cut.cause, cut.phase)
-        for record in records
-        if record.outcome is Outcome.RECOVERED
-        for cut in record.cuts
-    )
+    recovered = (record for record in records if record.outcome is Outcome.RECOVERED)
+    survived = Counter((cut.cause, cut.phase) for record in recovered for cut in record.cuts)
     return [
         {"cause": cause, "phase": phase, "cuts": count, "recovered": survived[cause, phase]}
         for (cause, phase), count in every.most_common()

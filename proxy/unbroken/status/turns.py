@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from aiohttp import web
+from msgspec.structs import replace
 
 from unbroken.config import Config, JournalSettings, values
 from unbroken.journal import default_path
@@ -21,29 +22,27 @@ _ID = re.compile(r"(?<![0-9a-f])[0-9a-f]{20}(?![0-9a-f])")
 _outcome = values.one_of({outcome.value: outcome.value for outcome in Outcome})
 
 
-class Turns:
-    def __init__(self, history: History, config: Callable[[], Config]) -> None:
-        self._history = history
-        self._config = config
+async def handle(
+    history: History, config: Callable[[], Config], request: web.BaseRequest
+) -> web.StreamResponse:
+    try:
+        records, older = await _select(history, request.query)
+    except ValueError as error:
+        return as_json({"error": str(error)}, 400)
+    flag = _journal_flag(config().journal)
+    return as_json({"turns": [_told(record, flag) for record in records], "older": older})
 
-    async def handle(self, request: web.BaseRequest) -> web.StreamResponse:
-        try:
-            records, older = await self._select(request.query)
-        except ValueError as error:
-            return as_json({"error": str(error)}, 400)
-        flag = _journal_flag(self._config().journal)
-        return as_json({"turns": [_told(record, flag) for record in records], "older": older})
 
-    async def _select(self, asked: Mapping[str, str]) -> tuple[list[Record], int | None]:
-        """The records, and the `before` of the next page if there is one."""
-        if text := asked.get("id"):
-            if not (digits := _ID.search(text.lower())):
-                raise ValueError("An id is ub_ and 20 hex digits, as in the Unbroken-Request-Id header.")
-            record = await self._history.find(f"ub_{digits[0]}")
-            return [record] if record else [], None
-        entries = await self._history.search(_query(asked))
-        older = entries[LISTED - 1].position if len(entries) > LISTED else None
-        return [record for _, record in entries[:LISTED]], older
+async def _select(history: History, asked: Mapping[str, str]) -> tuple[list[Record], int | None]:
+    """The records, and the `before` of the next page if there is one."""
+    if text := asked.get("id"):
+        if not (digits := _ID.search(text.lower())):
+            raise ValueError("An id is ub_ and 20 hex digits, as in the Unbroken-Request-Id header.")
+        record = await history.find(f"ub_{digits[0]}")
+        return [record] if record else [], None
+    entries = await history.search(_query(asked))
+    older = entries[LISTED - 1].position if len(entries) > LISTED else None
+    return [record for _, record in entries[:LISTED]], older
 
 
 def _query(asked: Mapping[str, str]) -> Query:
@@ -51,17 +50,9 @@ def _query(asked: Mapping[str, str]) -> Query:
     if not re.fullmatch(r"[0-9]{0,18}", before):
         raise ValueError("before takes the number that the previous page gave as older.")
     outcomes = frozenset(_outcome(word) for word in asked.get("outcome", "").split(",") if word)
-    route, model, caller = (
-        printable(asked.get(key, "").strip()) or None for key in ("route", "model", "caller")
-    )
-    return Query(
-        limit=LISTED + 1,
-        before=int(before) if before else None,
-        outcomes=outcomes or frozenset(Outcome),
-        route=route,
-        model=model,
-        caller=caller,
-    )
+    names = {key: printable(asked.get(key, "").strip()) or None for key in ("route", "model", "caller")}
+    query = Query(limit=LISTED + 1, outcomes=outcomes or frozenset(Outcome))
+    return replace(query, before=int(before) if before else None, **names)
 
 
 def _told(record: Record, journal_flag: str | None) -> dict[str, Any]:
@@ -75,9 +66,6 @@ def _journal_flag(settings: JournalSettings) -> str | None:
     if not isinstance(settings.store, str):
         path = default_path() if settings.store is True else settings.store
         return f"--journal {shlex.quote(str(path.absolute()))}"
-    has_secrets = re.search(r"[@?#]", settings.store)
-    return (
-        '--journal "${UNBROKEN_JOURNAL:?set it to the Redis URL}"'
-        if has_secrets
-        else f"--journal {shlex.quote(settings.store)}"
-    )
+    if re.search(r"[@?#]", settings.store):  # it may hold a secret
+        return '--journal "${UNBROKEN_JOURNAL:?set it to the Redis URL}"'
+    return f"--journal {shlex.quote(settings.store)}"
