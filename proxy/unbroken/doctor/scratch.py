@@ -10,6 +10,7 @@ import termios
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import asynccontextmanager, contextmanager, suppress
 from pathlib import Path
+from typing import NamedTuple
 
 from unbroken.doctor.launches import Launch
 from unbroken.doctor.screen import Screen
@@ -20,13 +21,9 @@ _IN_A_TERMINAL = "import os, sys; os.login_tty(0); os.execv(sys.argv[1], sys.arg
 _LAST_WORDS = 3.0
 
 
-class Session:
-    def __init__(self, process: "subprocess.Popen[bytes]", screen: Screen) -> None:
-        self._process, self.screen = process, screen
-
-    @property
-    def status(self) -> int | None:
-        return self._process.poll()
+class Session(NamedTuple):
+    process: "subprocess.Popen[bytes]"
+    screen: Screen
 
 
 def _bare_environment(home: Path, sink: str) -> dict[str, str]:

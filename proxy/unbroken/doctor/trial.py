@@ -85,12 +85,12 @@ class Trial(Observer):
 
     async def watch(self, session: Session) -> None:
         """Until the answer shows, the agent ends, or the proxy has given up."""
-        while session.status is None and END not in self.seen and not self.lost:
+        while session.process.poll() is None and END not in self.seen and not self.lost:
             await asyncio.sleep(_GLANCE)
             self.seen = session.screen.text
             self.showed_cut |= CUT in self.seen
         await asyncio.sleep(10 * _GLANCE)  # for the last of its output
-        self.seen, self.status = session.screen.text, session.status
+        self.seen, self.status = session.screen.text, session.process.poll()
 
     def verdict(self) -> tuple[Grade, str]:
         cut = next((record for record in self.records if record.cuts), None)

@@ -1,7 +1,6 @@
 """Sends one client a keyed response, from memory or from the journal, at the client's own pace."""
 
 import asyncio
-from abc import ABC, abstractmethod
 from contextlib import suppress
 
 from msgspec.structs import replace
@@ -21,16 +20,7 @@ WRITER_PATIENCE = 5.0  # after an outage, a writer that lives needs a moment to 
 _SILENCE_PATIENCE = 7200.0
 
 
-class Source(ABC):
-    @abstractmethod
-    async def read(self, offset: int) -> tuple[Response, bytes]: ...
-
-    @abstractmethod
-    async def wait(self) -> None:
-        """Until there may be more."""
-
-
-class Local(Source):
+class Local:
     """Counts as a reader of the generation until it is closed."""
 
     def __init__(self, generation: Generation, offset: int, own: bool) -> None:
@@ -53,7 +43,7 @@ class Local(Source):
         self._generation.drop_reader(self)
 
 
-class Stored(Source):
+class Stored:
     """A response that is finished, or that another process is making."""
 
     def __init__(self, journal: Journal, response: Response) -> None:
@@ -82,6 +72,10 @@ class Stored(Source):
 
     async def wait(self) -> None:
         await asyncio.sleep(LOOK_EVERY)
+
+
+Source = Local | Stored
+"""Either can `read` from an offset, and `wait` until there may be more."""
 
 
 async def deliver(source: Source, key: Key, outlet: Outlet, record: Record) -> None:
