@@ -21,7 +21,7 @@ from tests.support.core import new_stream
 from unbroken.dialects.chat.reader import Delta
 from unbroken.dialects.jsontext import Document
 from unbroken.dialects.ollama.reader import Message
-from unbroken.dialects.tools import Reach, reach_of
+from unbroken.dialects.tools import have_side_effects
 from unbroken.recovery.ending import STOPS
 from unbroken.recovery.events import UNKNOWN
 
@@ -137,11 +137,11 @@ def test_interactions():
     kinds = known(interactions.InteractionSSEEvent, "event_type")
     assert [k for k in kinds if unknown("interactions", start("thought"), fields | {"event_type": k})] == []
 
-    reaches = {
-        kind: reach_of([Document.parse(b'{"type": "%b"}' % kind.encode())])
+    acting = {
+        kind: have_side_effects([Document.parse(b'{"type": "%b"}' % kind.encode())])
         for kind in known(interactions.Tool)
     }
-    assert [kind for kind, reach in reaches.items() if reach is Reach.SIDE_EFFECTS] == ["mcp_server"]
+    assert [kind for kind, acts in acting.items() if acts] == ["mcp_server"]
 
 
 def test_bedrock():

@@ -5,24 +5,16 @@ One table serves every API, since gateways accept each provider's tools in the o
 
 import re
 from collections.abc import Callable, Iterable
-from enum import IntEnum
 
 from unbroken.dialects.jsontext import Document, dig
 
-
-class Reach(IntEnum):
-    CLIENT = 0
-    """The provider only asks for it."""
-    HARMLESS = 1
-    """The provider runs it, and a second run costs only money."""
-    SIDE_EFFECTS = 2
-
-
+# The provider only asks for these.
 _ON_THE_CLIENT = """
     function custom function_declarations tool_spec cache_point
     apply_patch bash browser_toolset computer computer_toolset computer_use computer_use_preview
     local_shell memory text_editor wait openrouter:apply_patch
 """
+# The provider runs these, and a second run costs only money.
 _HARMLESS = """
     web_search web_search_preview web_search_premium browser_search live_search x_search builtin_function
     google_search google_search_retrieval google_maps enterprise_web_search exa_ai_search parallel_ai_search
@@ -40,48 +32,45 @@ def _plain(kind: str) -> str:
     return _VERSION_AND_UNDERSCORES.sub("", kind).lower()
 
 
-_REACH = dict.fromkeys(map(_plain, _ON_THE_CLIENT.split()), Reach.CLIENT)
-_REACH |= dict.fromkeys(map(_plain, _HARMLESS.split()), Reach.HARMLESS)
+_REPEATABLE = frozenset(map(_plain, (_ON_THE_CLIENT + _HARMLESS).split()))
 
 
-def reach_of(tools: Iterable[Document], used_sandbox: Callable[[], bool] = lambda: False) -> Reach:
-    """The furthest that any of them reaches. After a `used_sandbox`, an automatic one is not fresh."""
-    return max((_reach(tool, used_sandbox) for tool in tools), default=Reach.CLIENT)
+def have_side_effects(tools: Iterable[Document], used_sandbox: Callable[[], bool] = lambda: False) -> bool:
+    """Whether any of them may. After a `used_sandbox`, an automatic one is not fresh."""
+    return any(_acts(tool, used_sandbox) for tool in tools)
 
 
-def _reach(tool: Document, used_sandbox: Callable[[], bool]) -> Reach:
+def _acts(tool: Document, used_sandbox: Callable[[], bool]) -> bool:
     match tool.get("type"):
         case "function":
-            return Reach.CLIENT
+            return False
         case "namespace":
-            return reach_of(tool.each("tools"), used_sandbox)
-        case "tool_search" | "video_read" if tool.get("execution") == "client":
-            return Reach.CLIENT
+            return have_side_effects(tool.each("tools"), used_sandbox)
         case "code_interpreter" | "shell":
-            return _sandbox(tool, used_sandbox())
+            return _sandbox_acts(tool, used_sandbox())
         case str(kind):
-            return _named(kind)
+            return _kind_acts(kind)
         case None if "name" in tool or "function" in tool:
-            return Reach.CLIENT
-    return max((_field(tool, key) for key in tool), default=Reach.CLIENT)
+            return False
+    return any(_field_acts(tool, key) for key in tool)
 
 
-def _named(kind: str) -> Reach:
-    return _REACH.get(_plain(kind[:100]), Reach.SIDE_EFFECTS)
+def _kind_acts(kind: str) -> bool:
+    return _plain(kind[:100]) not in _REPEATABLE
 
 
-def _field(tool: Document, key: str) -> Reach:
+def _field_acts(tool: Document, key: str) -> bool:
     """Gemini and Converse name a tool's kind by its field."""
-    reach = _named(str(dig(tool.get(key), "name")) if key == "systemTool" else key)
-    return reach if reach and tool.get(key) not in (None, []) else Reach.CLIENT
+    kind = str(dig(tool.get(key), "name")) if key == "systemTool" else key
+    return _kind_acts(kind) and tool.get(key) not in (None, [])
 
 
-def _sandbox(tool: Document, used: bool) -> Reach:
+def _sandbox_acts(tool: Document, used: bool) -> bool:
     """Only a fresh one with no network leaves nothing behind."""
     place = tool.get("container") or tool.get("environment")
     kind = dig(place, "type")
     if tool.get("type") == "shell" and (place is None or kind == "local"):
-        return Reach.CLIENT
+        return False  # the client runs it
     fresh = not used and (place is None or kind in ("auto", "container_auto"))
     offline = dig(place, "network_policy", "type") in (None, "disabled")
-    return Reach.HARMLESS if fresh and offline else Reach.SIDE_EFFECTS
+    return not (fresh and offline)

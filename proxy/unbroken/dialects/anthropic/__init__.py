@@ -6,7 +6,7 @@ from unbroken.dialects.base import VERTEX, Dialect, Facts, text_of
 from unbroken.dialects.continuing import append_turns, spend_tokens
 from unbroken.dialects.jsontext import Document, Json, dig, objects
 from unbroken.dialects.markers import maker_of, scrub_turns, signature_for
-from unbroken.dialects.tools import Reach, reach_of
+from unbroken.dialects.tools import have_side_effects
 from unbroken.dialects.wires.base import Wire
 from unbroken.dialects.wires.sse import NamedSse
 from unbroken.recovery.failures import Problem, Verdict
@@ -36,12 +36,11 @@ class Anthropic(Dialect):
 
     def inspect(self, request: Document, path: str) -> Facts:
         container, tools = request.get("container"), _tools(request)
-        reach = reach_of(tools)
         return Facts(
             streaming=request.get("stream") is True,
             model=text_of(request.get("model")),
             side_effects=bool(
-                reach is Reach.SIDE_EFFECTS
+                have_side_effects(tools)
                 or request.get("mcp_servers")
                 or request.get("thread")
                 or text_of(container)

@@ -12,7 +12,7 @@ from unbroken.dialects.bedrock.reader import ConverseReader, OpaqueReader
 from unbroken.dialects.continuing import append_turns, spend_tokens
 from unbroken.dialects.jsontext import Document, Json, dig, objects, without
 from unbroken.dialects.markers import scrub_turns, signature_for
-from unbroken.dialects.tools import Reach, reach_of
+from unbroken.dialects.tools import have_side_effects
 from unbroken.dialects.wires.eventstream import ConverseWire, InvokeWire, exception_name
 from unbroken.recovery.failures import Problem, Verdict
 from unbroken.recovery.roles import Envelope, Prefill, Reader
@@ -57,11 +57,11 @@ class Converse(_Bedrock):
     def inspect(self, request: Document, path: str) -> Facts:
         stored_prompt = "prompt/" in path or "prompt%2F" in path
         extras = request.each("additionalModelRequestFields")  # in the model's own API
-        reach = reach_of(tool for part in request.each("toolConfig") + extras for tool in part.each("tools"))
+        tools = [tool for part in request.each("toolConfig") + extras for tool in part.each("tools")]
         acts = stored_prompt or any(extra.has("mcp_servers") or extra.has("container") for extra in extras)
         return Facts(
             streaming=path.endswith("-stream"),
-            side_effects=acts or reach is Reach.SIDE_EFFECTS,
+            side_effects=acts or have_side_effects(tools),
             offers_tools=request.has("toolConfig"),
         )
 
@@ -148,13 +148,8 @@ class Invoke(_Bedrock):
 
     def inspect(self, request: Document, path: str) -> Facts:
         """Each model has its own format. Most take their tools as Chat or Converse does."""
-        reach = reach_of(
-            tool for part in (request, *request.each("toolConfig")) for tool in part.each("tools")
-        )
-        return Facts(
-            streaming=path.endswith("-stream"),
-            side_effects=reach is Reach.SIDE_EFFECTS,
-        )
+        tools = [tool for part in (request, *request.each("toolConfig")) for tool in part.each("tools")]
+        return Facts(streaming=path.endswith("-stream"), side_effects=have_side_effects(tools))
 
     def reader(self, facts: Facts, prefix: str = "") -> Reader:
         return OpaqueReader(self.wire, "")

@@ -8,14 +8,13 @@ from unbroken.dialects.chat.history import scrub
 from unbroken.dialects.chat.reader import ChatReader, prefix_choices
 from unbroken.dialects.continuing import append_turns, spend_tokens
 from unbroken.dialects.jsontext import Document, Json, dig
-from unbroken.dialects.tools import Reach, reach_of
+from unbroken.dialects.tools import have_side_effects
 from unbroken.dialects.wires.sse import Sse
 from unbroken.recovery.failures import Verdict
 from unbroken.recovery.roles import Continue, Envelope, Prefill, Reader
 
 # These constrain the answer from its first token, so a continuation would start the structure again.
 _STRUCTURED = ("grammar", "json_schema", "structured_outputs", "guided_json", "guided_regex", "guided_choice")
-# These turn on a search that `tools` does not list.
 
 
 class PrefillStyle(Enum):
@@ -42,13 +41,11 @@ class Chat(Dialect):
     takes_prefill = True
 
     def inspect(self, request: Document, path: str) -> Facts:
-        reach = reach_of(request.each("tools"))
+        reaches_out = request.has("mcp_servers") or request.has("container")
         return Facts(
             streaming=request.get("stream") is True,
             model=text_of(request.get("model")),
-            side_effects=reach is Reach.SIDE_EFFECTS
-            or request.has("mcp_servers")
-            or request.has("container"),
+            side_effects=reaches_out or have_side_effects(request.each("tools")),
             choices=count_of(request.get("n")),
             offers_tools=(request.has("tools") or request.has("functions"))
             and request.get("tool_choice") != "none",

@@ -10,7 +10,7 @@ from unbroken.dialects.gemini.envelope import GeminiEnvelope, error_body
 from unbroken.dialects.gemini.reader import GeminiReader
 from unbroken.dialects.jsontext import Document, Json, dig, objects, without
 from unbroken.dialects.markers import UNSIGNED_GEMINI_CALL, drop_fragments, maker_of, signature_for
-from unbroken.dialects.tools import Reach, reach_of
+from unbroken.dialects.tools import have_side_effects
 from unbroken.dialects.wires.array import JsonArray
 from unbroken.dialects.wires.base import Wire
 from unbroken.dialects.wires.sse import Sse
@@ -41,10 +41,9 @@ class Gemini(Dialect):
 
     def inspect(self, request: Document, path: str) -> Facts:
         config = request.get("generationConfig") or request.get("generation_config")
-        reach = reach_of(request.each("tools"))
         return Facts(
             streaming=path.endswith("streamGenerateContent"),
-            side_effects=reach is Reach.SIDE_EFFECTS,
+            side_effects=have_side_effects(request.each("tools")),
             choices=count_of(dig(config, "candidateCount") or dig(config, "candidate_count")),
             reference=text_of(request.get("cachedContent")) or _continuation_token(request)[:64] or None,
             offers_tools=request.has("tools"),

@@ -8,7 +8,7 @@ from unbroken.dialects.interactions.envelope import InteractionEnvelope, error_b
 from unbroken.dialects.interactions.reader import InteractionReader, prefix_signed
 from unbroken.dialects.jsontext import Document, Json, dig, dumps
 from unbroken.dialects.markers import SEALED, UNSIGNED_GEMINI_CALL, maker_of, signature_for
-from unbroken.dialects.tools import Reach, reach_of
+from unbroken.dialects.tools import have_side_effects
 from unbroken.dialects.wires.sse import Sse
 from unbroken.recovery.failures import Verdict
 from unbroken.recovery.roles import Envelope, Prefill, Reader
@@ -41,11 +41,11 @@ class Interactions(Dialect):
         return "x-goog-api-key"
 
     def inspect(self, request: Document, path: str) -> Facts:
-        reach = reach_of(request.each("tools"))
+        outlives = any(map(request.has, _OUTLIVES_THE_REQUEST))
         return Facts(
             streaming=request.get("stream") is True,
             model=text_of(request.get("model")) or text_of(request.get("agent")),
-            side_effects=any(map(request.has, _OUTLIVES_THE_REQUEST)) or reach is Reach.SIDE_EFFECTS,
+            side_effects=outlives or have_side_effects(request.each("tools")),
             stored=request.get("store") is not False,
             reference=next(filter(None, (text_of(request.get(key)) for key in _HELD_BY_ONE_PROVIDER)), None),
             offers_tools=request.has("tools") and _tool_choice(request) != "none",

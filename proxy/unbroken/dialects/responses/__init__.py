@@ -7,7 +7,7 @@ from unbroken.dialects.jsontext import Document, Json, dig, objects, without
 from unbroken.dialects.markers import ORPHAN, SEALED, TOMBSTONE, maker_of, signature_for
 from unbroken.dialects.responses.envelope import ResponseEnvelope
 from unbroken.dialects.responses.reader import ResponseReader, prefix_items
-from unbroken.dialects.tools import Reach, reach_of
+from unbroken.dialects.tools import have_side_effects
 from unbroken.dialects.wires.sse import NamedSse
 from unbroken.recovery.failures import Verdict
 from unbroken.recovery.roles import Envelope, Prefill, Reader
@@ -30,12 +30,11 @@ class Responses(Dialect):
     def inspect(self, request: Document, path: str) -> Facts:
         stored = request.get("store") is not False
         tools = _tools(request)
-        reach = reach_of(tools, used_sandbox=lambda: _used_sandbox(request))
         return Facts(
             streaming=request.get("stream") is True,
             model=text_of(request.get("model")),
             side_effects=any(map(request.get, ("conversation", "background", "prompt")))
-            or reach is Reach.SIDE_EFFECTS
+            or have_side_effects(tools, used_sandbox=lambda: _used_sandbox(request))
             or _answers_a_program(request, tools),
             stored=stored,
             reference=text_of(request.get("previous_response_id")) or _stored_item(request, stored),
