@@ -58,9 +58,7 @@ class Answers:
             answer, original = loads(body), loads(body)
         except ValueError:
             return None, []
-        ids = (
-            self._dialect.prefix_whole_answer(answer, mark) if self._spec and isinstance(answer, dict) else []
-        )
-        return None if answer == original else dumps(
-            answer
-        ), ids if self._spec and self._spec.facts.stored else []
+        if self._spec is None or not isinstance(answer, dict):
+            return None, []
+        ids = self._dialect.prefix_whole_answer(answer, mark)
+        return None if answer == original else dumps(answer), ids if self._spec.facts.stored else []

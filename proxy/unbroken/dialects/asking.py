@@ -1,16 +1,14 @@
 """Whether a request ends in a user's message, so that the model owes it an answer."""
 
-from typing import Any
-
 from unbroken.dialects.jsontext import Document, Json, objects
 
-_HISTORIES = ("messages", "input", "contents")
-_RESULT_FIELDS = {"functionResponse", "function_response", "toolResult"}
+HISTORIES = ("messages", "input", "contents")
+RESULT_FIELDS = {"functionResponse", "function_response", "toolResult"}
 
 
 def ends_in_question(request: Document) -> bool:
     """APIs agree closely enough on the shape of a conversation for one reading to serve all."""
-    key = next(filter(request.has, _HISTORIES), None)
+    key = next(filter(request.has, HISTORIES), None)
     if key is None:
         return request.has("prompt")
     turns = [turn for turn in request.last(key, 3) if turn.get("role") not in ("system", "developer")]
@@ -18,12 +16,9 @@ def ends_in_question(request: Document) -> bool:
         return isinstance(request.get(key), str)
     last = turns[-1]
     role = last.get("role") or ("user" if "parts" in last else None)
-    return role == "user" and not any(map(_is_result, _blocks(last.get("content") or last.get("parts"))))
-
-
-def _blocks(content: Any) -> list[Json]:
-    return objects(content if isinstance(content, list) else [content])
+    content = last.get("content") or last.get("parts")
+    return role == "user" and not any(map(_is_result, objects([content]) or objects(content)))
 
 
 def _is_result(block: Json) -> bool:
-    return str(block.get("type")).endswith("_result") or not _RESULT_FIELDS.isdisjoint(block)
+    return str(block.get("type")).endswith("_result") or not RESULT_FIELDS.isdisjoint(block)

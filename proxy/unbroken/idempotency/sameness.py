@@ -4,13 +4,12 @@ import re
 from email.message import Message
 from hashlib import sha256
 
+from unbroken.dialects.asking import HISTORIES, RESULT_FIELDS
 from unbroken.dialects.jsontext import Document, Json, objects
 from unbroken.recovery import codings
 from unbroken.upstreams.headers import Headers
 
 _CONTINUATION_TOKENS = ("continuationToken", "continuation_token")
-_CONVERSATIONS = ("messages", "contents", "input")
-_RESULT_FIELDS = {"functionResponse", "function_response", "toolResult"}
 
 
 def is_encoded(headers: Headers) -> bool:
@@ -34,14 +33,14 @@ def content_digest(body: bytes, headers: Headers, limit: int) -> str:
 
 def is_follow_up(request: Document) -> bool:
     """Whether it asks for the rest of an answer, or hands in the results of an answer's tool calls."""
-    endings = [last for field in _CONVERSATIONS for last in request.last(field, 1)]
+    endings = [last for field in HISTORIES for last in request.last(field, 1)]
     return any(map(request.has, _CONTINUATION_TOKENS)) or any(map(_holds_a_result, endings))
 
 
 def _holds_a_result(message: Json) -> bool:
     parts = [message, *objects(message.get("content")), *objects(message.get("parts"))]
     return message.get("role") == "tool" or any(
-        str(part.get("type")).endswith(("_result", "_call_output")) or _RESULT_FIELDS & part.keys()
+        str(part.get("type")).endswith(("_result", "_call_output")) or RESULT_FIELDS & part.keys()
         for part in parts
     )
 

@@ -8,6 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from unbroken.dialects.jsontext import dig
 from unbroken.setup import SetupError
 from unbroken.setup.formats import Format, Key, block_yaml, dotenv, jsonc, toml
 
@@ -36,10 +37,7 @@ class Settings:
         return self._mark + self._text.encode()
 
     def get(self, key: Key) -> Any:
-        value: Any = self.values
-        for name in key:
-            value = value.get(name) if isinstance(value, dict) else None
-        return value
+        return dig(self.values, *key)
 
     def set(self, key: Key, value: str | None) -> None:
         """None removes it."""

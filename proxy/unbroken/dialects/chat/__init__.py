@@ -14,7 +14,7 @@ from unbroken.recovery.failures import Verdict
 from unbroken.recovery.roles import Continue, Envelope, Prefill, Reader
 
 # These constrain the answer from its first token, so a continuation would start the structure again.
-_STRUCTURED = ("grammar", "json_schema", "structured_outputs", "guided_json", "guided_regex", "guided_choice")
+STRUCTURED = ("grammar", "json_schema", "structured_outputs", "guided_json", "guided_regex", "guided_choice")
 
 
 class PrefillStyle(Enum):
@@ -69,7 +69,7 @@ class Chat(Dialect):
             count_of(request.get("n")) == 1
             and dig(request.get("response_format"), "type") in (None, "text")
             and request.get("tool_choice") in (None, "auto", "none")
-            and not any(map(request.get, _STRUCTURED))
+            and not any(map(request.get, STRUCTURED))
             and request.last_role("messages") not in (None, "assistant")
         )
 

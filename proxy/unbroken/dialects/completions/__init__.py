@@ -5,7 +5,9 @@ from typing import Any
 import msgspec
 
 from unbroken.dialects.base import Dialect, Facts, JsonReader, count_of, text_of
+from unbroken.dialects.chat import STRUCTURED
 from unbroken.dialects.chat.envelope import error_body
+from unbroken.dialects.chat.reader import Tokens
 from unbroken.dialects.continuing import spend_tokens
 from unbroken.dialects.jsontext import Document, Json, objects
 from unbroken.dialects.wires.base import Wire
@@ -16,16 +18,7 @@ from unbroken.recovery.policy import Seal
 from unbroken.recovery.roles import Envelope, Prefill, Reader
 
 # With these, the rest of a text would repeat the prompt, count offsets anew or start a structure again.
-_FROM_THE_START = (
-    "echo",
-    "response_format",
-    "grammar",
-    "json_schema",
-    "structured_outputs",
-    "guided_json",
-    "guided_regex",
-    "guided_choice",
-)
+_FROM_THE_START = ("echo", "response_format", *STRUCTURED)
 
 
 class Choice(msgspec.Struct, gc=False):
@@ -34,11 +27,6 @@ class Choice(msgspec.Struct, gc=False):
     finish_reason: str | None = None
     reasoning: Any = None
     delta: Any = None
-
-
-class Tokens(msgspec.Struct, gc=False):
-    prompt_tokens: int | None = None
-    completion_tokens: int | None = None
 
 
 class Body(msgspec.Struct, gc=False):

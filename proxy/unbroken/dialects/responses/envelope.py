@@ -109,14 +109,9 @@ class ResponseEnvelope(Envelope):
         )
 
     def _note_structure(self, body: Body) -> None:
-        if body.response:
-            response = body.response
-            if self._response is None:
-                self._response = {
-                    "id": response.id,
-                    "created_at": response.created_at,
-                    "model": response.model,
-                }
+        if response := body.response:
+            head = {"id": response.id, "created_at": response.created_at, "model": response.model}
+            self._response = self._response or head
             if self._stored and response.id and self._response["id"]:
                 self.alias = (self._response["id"], response.id)
         elif body.item and body.type == "response.output_item.added":
