@@ -4,17 +4,10 @@ The one exception is the type of an unknown event, of which only the first few g
 """
 
 import asyncio
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from itertools import product
 
-from prometheus_client import (
-    CollectorRegistry,
-    Counter,
-    Gauge,
-    Histogram,
-    Info,
-    Metric,
-    ProcessCollector,
-)
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, Info, Metric, ProcessCollector
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
@@ -88,30 +81,22 @@ class Metrics(Observer):
         Gauge(f"unbroken_{name}", description, registry=self.registry).set_function(value)
 
     def expect(self, config: Config) -> None:
-        """Start series at zero, or `increase()` would miss their first event."""
         self._breakers.config = config
-        self._requests.labels("", Outcome.REJECTED)
-        for rejection in Rejection:
-            self._rejections.labels(rejection)
-        for result in ("applied", "refused"):
-            self.reloads.labels(result)
+        routes = [route.label for route in config.routes.values()]
+        start_at_zero(self._requests, [""], [Outcome.REJECTED])
+        start_at_zero(self._requests, routes, _OUTCOMES)
+        start_at_zero(self._rejections, Rejection)
+        start_at_zero(self.reloads, ("applied", "refused"))
+        start_at_zero(self._errors, routes, _STATUSES)
+        start_at_zero(self._refusals, routes, Reason)
+        start_at_zero(self._unprotected, routes, [Unprotected.UNKNOWN_API], [""])
+        start_at_zero(self._hedges, routes, ("won", "lost"))
+        for counter in (self._sealed, self._retracted, self._discarded):
+            start_at_zero(counter, routes)
         for route in config.routes.values():
-            for outcome in _OUTCOMES:
-                self._requests.labels(route.label, outcome)
-            for status in _STATUSES:
-                self._errors.labels(route.label, status)
-            for reason in Reason:
-                self._refusals.labels(route.label, reason)
-            self._unprotected.labels(route.label, Unprotected.UNKNOWN_API, "")
-            self._sealed.labels(route.label)
-            self._retracted.labels(route.label)
-            self._discarded.labels(route.label)
-            for result in ("won", "lost"):
-                self._hedges.labels(route.label, result)
-            for upstream in route.upstreams:
-                self._opened.labels(route.label, upstream.name)
-                for result in _RESULTS:
-                    self._attempts.labels(route.label, upstream.name, result)
+            upstreams = [upstream.name for upstream in route.upstreams]
+            start_at_zero(self._opened, [route.label], upstreams)
+            start_at_zero(self._attempts, [route.label], upstreams, _RESULTS)
 
     def finished(self, record: Record) -> None:
         route = record.route
@@ -161,6 +146,12 @@ class Metrics(Observer):
         return Histogram(
             f"unbroken_{name}_seconds", description, ["route"], buckets=SECONDS, registry=self.registry
         )
+
+
+def start_at_zero(counter: Counter, *labels: Iterable[str]) -> None:
+    """A series for each combination of the labels' values, or `increase()` would miss its first event."""
+    for values in product(*labels):
+        counter.labels(*values)
 
 
 def _result(attempt: AttemptRecord, record: Record) -> str:

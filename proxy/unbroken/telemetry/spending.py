@@ -1,7 +1,7 @@
 """Metrics for who used the proxy, and for the tokens that providers used and wasted on their behalf."""
 
 from unbroken.config import Config
-from unbroken.telemetry.metrics import Metrics
+from unbroken.telemetry.metrics import Metrics, start_at_zero
 from unbroken.telemetry.record import Observer, Outcome, Record
 
 _KINDS = ("input", "output")
@@ -15,14 +15,10 @@ class Spending(Observer):
         self._wasted = metrics.counter("wasted_tokens", "An estimate of tokens spent in vain.", *labels)
 
     def expect(self, config: Config) -> None:
-        """Start series at zero, or `increase()` would miss their first event."""
-        for caller in config.access_tokens:
-            self._requests.labels(caller, Outcome.OK)
-        for route in config.routes.values():
-            for caller in ("", *config.access_tokens):
-                for kind in _KINDS:
-                    self._used.labels(route.label, caller, kind)
-                    self._wasted.labels(route.label, caller, kind)
+        routes = [route.label for route in config.routes.values()]
+        start_at_zero(self._requests, config.access_tokens, [Outcome.OK])
+        for counter in (self._used, self._wasted):
+            start_at_zero(counter, routes, ("", *config.access_tokens), _KINDS)
 
     def finished(self, record: Record) -> None:
         if record.caller:
