@@ -1,6 +1,7 @@
 import asyncio
 import re
 from contextlib import AsyncExitStack, suppress
+from random import Random
 
 import click
 from yarl import URL
@@ -51,7 +52,7 @@ def command(upstream: URL | None, cut: str, how: str, rate: float, listen: Addre
             scripted = stand_in(calls_a_tool=TARGETS[cut] == TOOL)
             source = upstream or URL(await stack.enter_async_context(serving(scripted.handle)))
             session = await stack.enter_async_context(Injector.session())
-            injector = Injector(session, source, cut, how, rate, seed=seed, report=click.echo)
+            injector = Injector(session, source, cut, how, rate, chance=Random(seed), report=click.echo)
             url = await stack.enter_async_context(serving(injector.handle, listen))
             whose = f"from {upstream or 'a scripted provider'}"
             if how.isdecimal():

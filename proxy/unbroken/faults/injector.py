@@ -1,9 +1,10 @@
 """A reverse proxy that cuts real streams on purpose."""
 
 import math
-import random
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from dataclasses import dataclass, field
+from random import Random
 
 import aiohttp
 from aiohttp import web
@@ -33,27 +34,20 @@ _APIS = EVERY_API | {
 }
 
 
+@dataclass
 class Injector:
     """Cuts a share of the streams, `after` so many events of the `cut` kind, or where that kind ends."""
 
-    def __init__(
-        self,
-        session: aiohttp.ClientSession,
-        upstream: URL,
-        cut: str,
-        how: str,
-        rate: float = 1.0,
-        after: int = 3,
-        most: float = math.inf,
-        seed: int | None = None,
-        report: Callable[[str], None] = lambda line: None,
-    ) -> None:
-        self._session = session
-        self._upstream = upstream
-        self._random = random.Random(seed)
-        self._report = report
-        self.cut, self.how, self.rate, self.after, self.most = cut, how, rate, after, most
-        self.cuts = 0
+    client: aiohttp.ClientSession
+    upstream: URL
+    cut: str
+    how: str
+    rate: float = 1.0
+    after: int = 3
+    most: float = math.inf
+    chance: Random = field(default_factory=Random)
+    report: Callable[[str], None] = lambda line: None
+    cuts: int = 0
 
     @staticmethod
     def session() -> aiohttp.ClientSession:
@@ -76,8 +70,8 @@ class Injector:
 
         body = await request.content.read()
         path, _, query = request.raw_path.partition("?")
-        path = self._upstream.raw_path.rstrip("/") + "/" + path.lstrip("/")
-        origin = self._upstream
+        origin = self.upstream
+        path = origin.raw_path.rstrip("/") + "/" + path.lstrip("/")
         url = URL.build(
             scheme=origin.scheme, authority=origin.raw_authority, path=path, query_string=query, encoded=True
         )
@@ -89,7 +83,7 @@ class Injector:
             return self._refuse(call[0], int(self.how))
         response = web.StreamResponse()
         try:
-            async with self._session.request(
+            async with self.client.request(
                 request.method, url, headers=headers, data=body or None, allow_redirects=False
             ) as answer:
                 response = web.StreamResponse(status=answer.status, headers=end_to_end(answer.headers))
@@ -105,7 +99,7 @@ class Injector:
             if cut and victim:
                 self.cuts += 1
                 what = "an answer" if self.cut == "body" else "a stream"
-                self._report(f"{victim[0].name}: cut {what} in {self.cut} ({self.how})")
+                self.report(f"{victim[0].name}: cut {what} in {self.cut} ({self.how})")
                 await BREAKS[self.how](request, response, _APIS[victim[0].name])
         except aiohttp.ClientError as error:
             if not response.prepared:
@@ -116,7 +110,7 @@ class Injector:
         return response
 
     def _chooses(self) -> bool:
-        return self.cuts < self.most and self._random.random() < self.rate
+        return self.cuts < self.most and self.chance.random() < self.rate
 
     def _may_cut(self, facts: Facts, answer: aiohttp.ClientResponse) -> bool:
         plain = answer.status == 200 and "Content-Encoding" not in answer.headers
@@ -124,7 +118,7 @@ class Injector:
 
     def _refuse(self, dialect: Dialect, status: int) -> web.Response:
         self.cuts += 1
-        self._report(f"{dialect.name}: refused a request with HTTP {status}")
+        self.report(f"{dialect.name}: refused a request with HTTP {status}")
         problem = Problem(status, f"unbroken faults: HTTP {status}, on purpose", overload=status == 529)
         headers, body = dialect.error_response(problem)
         return web.Response(status=status, headers=headers, body=body)

@@ -34,9 +34,8 @@ def unstreamed(reply: Reply) -> Json:
 
 def streamed(reply: Reply) -> Events:
     whole = unstreamed(reply)
-    head = {key: whole[key] for key in ("id", "object", "created", "model")} | {
-        "object": "chat.completion.chunk"
-    }
+    head = {key: whole[key] for key in ("id", "object", "created", "model")}
+    head["object"] += ".chunk"
 
     def chunk(delta: Json, finish: str | None = None) -> Json:
         return head | {"choices": [{"index": 0, "delta": delta, "finish_reason": finish}]}

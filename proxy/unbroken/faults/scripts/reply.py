@@ -64,7 +64,7 @@ def words(text: str) -> list[str]:
     return re.findall(r"\s*\S+|\s+", text)
 
 
-def argument_pieces(tool: ToolCall, reply: Reply | None = None) -> list[str]:
-    text = (reply or Reply()).arguments(tool)
+def argument_pieces(tool: ToolCall, reply: Reply) -> list[str]:
+    text = reply.arguments(tool)
     step = len(text) // tool.pieces + 1
     return [text[start : start + step] for start in range(0, len(text), step)]

@@ -8,35 +8,29 @@ _REASONS: dict[str | None, str] = {
     "token_limit": "max_output_tokens",
     "refusal": "content_filter",
 }
+_STARTS: dict[str, tuple[Part, Json]] = {
+    "reasoning": ("opening", {"summary": [], "encrypted_content": None}),
+    "message": ("opening", {"status": "in_progress", "content": []}),
+    "function_call": ("tool", {"status": "in_progress", "arguments": ""}),
+}
+
+
+def _item(kind: str, item_id: str, **fields: object) -> Json:
+    return {"id": item_id, "type": kind, **fields}
 
 
 def unstreamed(reply: Reply) -> Json:
     output: list[Json] = []
     if reply.thinking:
-        summary = [{"type": "summary_text", "text": reply.thinking}]
-        output.append(
-            {
-                "id": f"rs_{reply.id}",
-                "type": "reasoning",
-                "summary": summary,
-                "encrypted_content": reply.signature,
-            }
-        )
+        thought = {"type": "summary_text", "text": reply.thinking}
+        output += [_item("reasoning", f"rs_{reply.id}", summary=[thought], encrypted_content=reply.signature)]
     if reply.text:
         content = [{"type": "output_text", "text": reply.text, "annotations": [], "logprobs": []}]
-        output.append(
-            {
-                "id": f"msg_{reply.id}",
-                "type": "message",
-                "role": "assistant",
-                "status": "completed",
-                "content": content,
-                **({"phase": reply.phase} if reply.phase else {}),
-            }
-        )
+        message = _item("message", f"msg_{reply.id}", role="assistant", status="completed", content=content)
+        output += [message | ({"phase": reply.phase} if reply.phase else {})]
     for tag, tool in reply.calls.items():
         call = {"call_id": f"call_{tag}", "name": tool.name, "arguments": reply.arguments(tool)}
-        output.append({"id": f"fc_{tag}", "type": "function_call", "status": "completed", **call})
+        output += [_item("function_call", f"fc_{tag}", status="completed", **call)]
     usage = {
         "input_tokens": 7,
         "output_tokens": reply.tokens,
@@ -72,13 +66,10 @@ def _events(reply: Reply) -> Iterator[tuple[Part, str, Json]]:
     for index, item in enumerate(whole["output"]):
         at: Json = {"output_index": index}
         within = at | {"item_id": item["id"]}
+        start, unwritten = _STARTS[item["type"]]
+        yield start, "output_item.added", at | {"item": item | unwritten}
         if item["type"] == "reasoning":
             within["summary_index"], part = 0, item["summary"][0]
-            yield (
-                "opening",
-                "output_item.added",
-                at | {"item": item | {"summary": [], "encrypted_content": None}},
-            )
             yield "opening", "reasoning_summary_part.added", within | {"part": part | {"text": ""}}
             for word in words(reply.thinking):
                 yield "thinking", "reasoning_summary_text.delta", within | {"delta": word}
@@ -87,11 +78,6 @@ def _events(reply: Reply) -> Iterator[tuple[Part, str, Json]]:
             yield "signature", "output_item.done", at | {"item": item}
         elif item["type"] == "message":
             within["content_index"], part = 0, item["content"][0]
-            yield (
-                "opening",
-                "output_item.added",
-                at | {"item": item | {"status": "in_progress", "content": []}},
-            )
             yield "opening", "content_part.added", within | {"part": part | {"text": ""}}
             for word in words(reply.text):
                 yield "text", "output_text.delta", within | {"delta": word, "logprobs": []}
@@ -99,17 +85,9 @@ def _events(reply: Reply) -> Iterator[tuple[Part, str, Json]]:
             yield "text", "content_part.done", within | {"part": part}
             yield "text", "output_item.done", at | {"item": item}
         else:
-            yield (
-                "tool",
-                "output_item.added",
-                at | {"item": item | {"status": "in_progress", "arguments": ""}},
-            )
             for piece in argument_pieces(reply.calls[item["id"].removeprefix("fc_")], reply):
                 yield "tool", "function_call_arguments.delta", within | {"delta": piece}
-            yield (
-                "tool",
-                "function_call_arguments.done",
-                within | {"name": item["name"], "arguments": item["arguments"]},
-            )
+            call = {"name": item["name"], "arguments": item["arguments"]}
+            yield "tool", "function_call_arguments.done", within | call
             yield "tool", "output_item.done", at | {"item": item}
     yield "terminal", whole["status"], {"response": whole}
