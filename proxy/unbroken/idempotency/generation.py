@@ -39,9 +39,8 @@ class Generation(Outlet):
         self._data = bytearray()
         self._kept_headers: tuple[tuple[str, str], ...] = ()
         self._visible = 0
-        self._head_visible = self._sized = self._whole = self._succeeded = self._released = self._needed = (
-            False
-        )
+        self._head_visible = self._sized = False
+        self._whole = self._succeeded = self._released = self._discarded = False
         self._positions: dict[object, int] = {}
         self._news = asyncio.Event()
         self._unattended: asyncio.Handle | None = None
@@ -102,13 +101,13 @@ class Generation(Outlet):
         return bytes(self._data[start - forgotten : end - forgotten])
 
     def release(self) -> None:
-        self._released = self._needed = True
+        self._released = True
         self._stop_timer()
         self._wake()
 
     def discard(self) -> None:
         """Nobody new will come, so its memory goes with its last reader."""
-        self._needed = False
+        self._discarded = True
         self._forget_what_was_read()
 
     def note_reader(self, reader: object, position: int) -> None:
@@ -140,7 +139,7 @@ class Generation(Outlet):
             self.cancel()
 
     def _forget_what_was_read(self) -> None:
-        if self.resumable and (self._needed or not self._released):
+        if self.resumable and not self._discarded:
             return
         unread = max(self.size - min(self._positions.values(), default=self.size), 0)
         if unread < len(self._data):

@@ -69,11 +69,8 @@ def verify(record: Record, data: bytes | None) -> str:
 
 def _replay(record: Record, capture: Capture, spec: StreamSpec) -> bytes:
     hold = hold_name(HOLD_AUTO if spec.rung else spec.hold)
-    if spec.dialect not in DIALECTS or (spec.dialect, hold, spec.rung) != (
-        record.dialect,
-        record.hold,
-        record.rung,
-    ):
+    agrees = spec.dialect == record.dialect and hold == record.hold and spec.rung == record.rung
+    if spec.dialect not in DIALECTS or not agrees:
         raise UnprovenError("the capture's dialect or hold is not the record's")
     stream, out, complete = spec.build(), [], False
     begun: list[int] = []
@@ -87,10 +84,8 @@ def _replay(record: Record, capture: Capture, spec: StreamSpec) -> bytes:
         out.append(perform(step, stream))
         complete |= isinstance(step, End) and stream.failure is None
     answered = {number for number, attempt in enumerate(record.attempts) if attempt.bytes}
-    if (
-        not answered <= {*begun, *capture.bodies} <= {*range(len(record.attempts))}
-        or stream.sealed != record.sealed
-    ):
+    captured, made = {*begun, *capture.bodies}, set(range(len(record.attempts)))
+    if not answered <= captured <= made or stream.sealed != record.sealed:
         raise UnprovenError("the capture and the record differ on how many attempts or seals there were")
     succeeded, streamed = record.outcome in _SUCCESSES, record.answering not in capture.bodies
     if streamed and succeeded and not (stream.reader.complete and not stream.refused):

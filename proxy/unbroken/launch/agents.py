@@ -109,9 +109,8 @@ def _point_opencode(launch: Launch, environ: Mapping[str, str], detours: Detours
         if url and name != SIGNS_ITS_HOST and "${" not in url:
             with suppress(ValueError):
                 detour = detours.add(name, url)
-                content.setdefault("provider", {}).setdefault(name, {}).setdefault("options", {})[
-                    "baseURL"
-                ] = detour
+                provider = content.setdefault("provider", {}).setdefault(name, {})
+                provider.setdefault("options", {})["baseURL"] = detour
     launch.environment["OPENCODE_CONFIG_CONTENT"] = json.dumps(content)
 
 

@@ -55,9 +55,8 @@ class Notifier(Observer):
         if record.outcome is Outcome.FAILED:
             remedy = remedy_for(record)
             advice = f"; {remedy.saves('it')}" if remedy else ""
-            self._note(
-                "turn_lost", record.route, f"A turn was lost{_trouble(record)}{advice}.", None, record.id
-            )
+            text = f"A turn was lost{_trouble(record)}{advice}."
+            self._note("turn_lost", record.route, text, None, record.id)
         elif record.upstream and record.attempts:
             self._answered(record, record.attempts[0].upstream, record.upstream)
 
@@ -79,26 +78,22 @@ class Notifier(Observer):
     def _opened(self, target: Target, seconds: float) -> None:
         if target not in self._open:  # it opens again after every failed probe
             self._open.add(target)
-            self._note(
-                "breaker_opened", target.route, f"The breaker for {target.upstream} opened.", target.upstream
-            )
+            self._note_breaker(target, "opened")
 
     def _look(self) -> None:
-        states = (
-            {target: breaker.state for target, breaker in self._services.health.breakers()}
-            if self._open
-            else {}
-        )
-        for target in [target for target in self._open if states.get(target, "closed") == "closed"]:
+        breakers = self._services.health.breakers() if self._open else ()
+        for target in self._open - {target for target, breaker in breakers if breaker.state != "closed"}:
             self._open.remove(target)
-            self._note(
-                "breaker_closed", target.route, f"The breaker for {target.upstream} closed.", target.upstream
-            )
+            self._note_breaker(target, "closed")
         for record in (driver.record for driver in self._services.turns.values()):
             if record.id not in self._waiting and _has_waited(record) > LONG_WAIT:
                 self._waiting.add(record.id)
                 text = f"A request has waited over a minute{_trouble(record)}."
                 self._note("long_wait", record.route, text, None, record.id)
+
+    def _note_breaker(self, target: Target, change: str) -> None:
+        text = f"The breaker for {target.upstream} {change}."
+        self._note(f"breaker_{change}", target.route, text, target.upstream)
 
     def _note(
         self, kind: str, route: str, text: str, upstream: str | None, request: str | None = None

@@ -45,9 +45,8 @@ def in_reset_headers(headers: Mapping[str, str], unix_time: float) -> float | No
     used_up, others = [], []
     for name in filter(_RESET_HEADER.fullmatch, map(str.lower, headers)):
         wait = until(headers[name], unix_time) or 0.0
-        state = headers.get(name.replace("reset", "remaining")) or headers.get(
-            name.replace("reset", "status")
-        )
+        remaining, status = name.replace("reset", "remaining"), name.replace("reset", "status")
+        state = headers.get(remaining) or headers.get(status)
         if state in ("0", "rejected"):
             used_up.append(wait)
         elif _LEAST_GUESS <= wait <= _MINUTE:

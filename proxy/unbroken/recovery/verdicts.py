@@ -135,11 +135,9 @@ def reconsider(failure: Failure, retry_on: frozenset[str], silence: float) -> Fa
     if failure.transient or failure.verdict is Verdict.POLICY:
         return failure
     listed = not retry_on.isdisjoint((str(failure.status), *failure.names))
-    return (
-        replace(failure, verdict=Verdict.TRANSIENT)
-        if listed or failure.verdict is Verdict.UNCERTAIN
-        else failure
-    )
+    if listed or failure.verdict is Verdict.UNCERTAIN:
+        return replace(failure, verdict=Verdict.TRANSIENT)
+    return failure
 
 
 class _Error:

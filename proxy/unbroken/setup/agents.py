@@ -120,9 +120,8 @@ def _codex(pointing: Pointing, folder: Path) -> None:
     if main.get(key := ("openai_base_url",)):
         return
     environ = {name: value for name, value in os.environ.items() if name != "OPENAI_BASE_URL"}  # as Codex
-    if base_url := pointing.read(Path("/etc/codex/config.toml")).get(key) or codex_default(
-        ["codex"], environ
-    ):
+    system_wide = pointing.read(Path("/etc/codex/config.toml"))
+    if base_url := system_wide.get(key) or codex_default(["codex"], environ):
         pointing.lead(main, key, base_url)
     elif not pointing.wanted:
         pointing.notes.append("its upstream depends on its login; run `codex login`, and then setup again")
@@ -142,12 +141,10 @@ def _gemini(pointing: Pointing, folder: Path) -> None:
     if (variable := _GEMINI_VARIABLES.get(str(login))) not in VARIABLES:
         pointing.notes.append("it has neither an API key nor a Google login, so it stays as it is")
         return
-    pointing.lead(
-        file, (variable,), pointing.exported(variable) or file.get((variable,)) or VARIABLES[variable][1]
-    )
-    if (ours := pointing.wanted.get(file.path, {}).get((variable,))) and os.environ.get(
-        variable, ours
-    ) != ours:
+    key = (variable,)
+    pointing.lead(file, key, pointing.exported(variable) or file.get(key) or VARIABLES[variable][1])
+    ours = pointing.wanted.get(file.path, {}).get(key)
+    if ours and os.environ.get(variable, ours) != ours:
         pointing.notes.append(f"your shell's {variable} wins over {short(file.path)}; set it to {ours}")
 
 

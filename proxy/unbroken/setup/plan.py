@@ -61,10 +61,8 @@ def plan_setup(agents: Sequence[Agent], ledger: Ledger) -> Plan:
     for agent in AGENTS.values():
         if agent not in agents and not ledger.paths(agent.command):
             continue
-        pointing, step = (
-            Pointing(ledger.users_own, detours, proxy, ledger.shell(agent.command)),
-            Step(agent.title),
-        )
+        pointing = Pointing(ledger.users_own, detours, proxy, ledger.shell(agent.command))
+        step = Step(agent.title)
         try:
             agent.point(pointing, agent.folder)
             if trouble := diversion({**os.environ, **pointing.environment}, proxy):

@@ -39,11 +39,9 @@ def proxy_for(url: URL, proxies: Mapping[str, str]) -> URL | None:
 
 def _in_networks(host: str, entries: str) -> bool:
     for entry in entries.split(","):
-        try:
+        with suppress(ValueError):
             if ipaddress.ip_address(host) in ipaddress.ip_network(entry.strip(), strict=False):
                 return True
-        except ValueError:
-            continue
     return False
 
 
@@ -51,11 +49,8 @@ def missing_roots() -> str | None:
     """The system's certificates, for a Python that finds none itself, as python.org's builds for macOS do."""
     paths = ssl.get_default_verify_paths()
     chosen = paths.openssl_cafile_env in os.environ or paths.openssl_capath_env in os.environ
-    return (
-        None
-        if chosen or paths.cafile or paths.capath or not os.path.isfile(MACOS_CERTIFICATES)
-        else MACOS_CERTIFICATES
-    )
+    found = chosen or paths.cafile or paths.capath
+    return MACOS_CERTIFICATES if not found and os.path.isfile(MACOS_CERTIFICATES) else None
 
 
 def trusting(ca_file: str) -> ssl.SSLContext:

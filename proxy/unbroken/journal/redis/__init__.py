@@ -69,11 +69,8 @@ class RedisStore(Store):
 
     async def records(self, query: Query) -> list[Entry]:
         if query.after is None:
-            command, start, end = (
-                "ZREVRANGEBYSCORE",
-                "+inf" if query.before is None else f"({query.before}",
-                "-inf",
-            )
+            newest = "+inf" if query.before is None else f"({query.before}"
+            command, start, end = "ZREVRANGEBYSCORE", newest, "-inf"
         else:
             command, start, end = "ZRANGEBYSCORE", f"({query.after}", "+inf"
         entries: list[Entry] = []
