@@ -1,6 +1,5 @@
 import asyncio
 from contextlib import suppress
-from pathlib import Path
 from typing import Any
 
 import click
@@ -8,9 +7,8 @@ import msgspec
 from msgspec.structs import replace
 
 from unbroken.commands.options import listed, read_with
-from unbroken.commands.reading import journal_options, moment, reading
+from unbroken.commands.reading import moment, reading, with_store
 from unbroken.config import values
-from unbroken.config.model import StorePlace
 from unbroken.journal.store import RUNNING, Query, Store, StoreError
 from unbroken.journal.timeline import started_at
 from unbroken.recovery.failures import Cause
@@ -36,19 +34,14 @@ _cause = values.one_of({cause: str(cause) for cause in Cause})
 @click.option("--caller", metavar="NAME", callback=read_with(printable), help="From this caller.")
 @click.option("--model", metavar="NAME", callback=read_with(printable), help="For this model.")
 @click.option("--upstream", metavar="NAME", callback=read_with(printable), help="With an attempt there.")
-@journal_options
+@with_store
 def command(
-    config: Path | None,
-    journal: StorePlace | None,
-    follow: bool,
-    as_json: bool,
-    outcome: frozenset[str] | None,
-    **filters: Any,
+    store: Store, follow: bool, as_json: bool, outcome: frozenset[str] | None, **filters: Any
 ) -> None:
     """List the latest requests in the journal."""
     query = Query(outcomes=outcome or frozenset(), **filters)
     with suppress(KeyboardInterrupt):
-        reading(config, journal, lambda store: (_follow if follow else _list)(store, query, as_json))
+        reading(store, (_follow if follow else _list)(store, query, as_json))
 
 
 async def _list(store: Store, query: Query, as_json: bool) -> None:

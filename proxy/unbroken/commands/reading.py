@@ -6,13 +6,14 @@ import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from datetime import datetime
+from functools import wraps
 from pathlib import Path
 from typing import TypeVar
 
 import click
 from msgspec.structs import replace
 
-from unbroken.commands.options import F, setting
+from unbroken.commands.options import setting
 from unbroken.config import JournalSettings, values
 from unbroken.config.journal import store_place
 from unbroken.config.loader import load_journal
@@ -33,20 +34,26 @@ def moment(text: str) -> float:
         raise ValueError(f"{text!r} is not a time; write it like 15m, 2d or 2026-03-01T09:30") from None
 
 
-def journal_options(command: F) -> F:
-    journal = setting("--journal", "PLACE", store_place, "A file or a redis:// URL. Default: as for serve.")
-    return journal(setting("--config", "FILE", Path, "Read the journal that this file names.")(command))
+def with_store(command: Callable[..., None]) -> Callable[..., None]:
+    """Gives a command the flags that name a journal, and the `store` that they name."""
+
+    @setting("--journal", "PLACE", store_place, "A file or a redis:// URL. Default: as for serve.")
+    @setting("--config", "FILE", Path, "Read the journal that this file names.")
+    @wraps(command)
+    def run(config: Path | None, journal: StorePlace | None, **flags: object) -> None:
+        settings = load_journal(config) if config and journal is None else JournalSettings()
+        store = open_store(settings if journal is None else replace(settings, store=journal), read_only=True)
+        if store is None:
+            raise click.ClickException("the journal is turned off; name one with --journal")
+        command(store, **flags)
+
+    return run
 
 
-def reading(config: Path | None, journal: StorePlace | None, work: Callable[[Store], Awaitable[T]]) -> T:
-    settings = load_journal(config) if config and journal is None else JournalSettings()
-    store = open_store(settings if journal is None else replace(settings, store=journal), read_only=True)
-    if store is None:
-        raise click.ClickException("the journal is turned off; name one with --journal")
-
+def reading(store: Store, work: Awaitable[T]) -> T:
     async def run() -> T:
         try:
-            return await work(store)
+            return await work
         except StoreError as error:
             raise click.ClickException(f"{store.name}: {error}") from None
         finally:

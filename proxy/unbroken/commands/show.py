@@ -1,11 +1,9 @@
 import sys
-from pathlib import Path
 
 import click
 import msgspec
 
-from unbroken.commands.reading import find, journal_options, reading
-from unbroken.config.model import StorePlace
+from unbroken.commands.reading import find, reading, with_store
 from unbroken.journal.store import Store
 from unbroken.journal.timeline import timeline
 from unbroken.journal.verify import UnprovenError, evidence
@@ -17,22 +15,15 @@ from unbroken.telemetry.logs import printable
 @click.option("--json", "as_json", is_flag=True, help="The whole record.")
 @click.option("--attempt", type=click.IntRange(1), metavar="N", help="The captured bytes of that attempt.")
 @click.option("--delivered", is_flag=True, help="The captured bytes that went to the client.")
-@journal_options
-def command(
-    request: str,
-    as_json: bool,
-    attempt: int | None,
-    delivered: bool,
-    config: Path | None,
-    journal: StorePlace | None,
-) -> None:
+@with_store
+def command(store: Store, request: str, as_json: bool, attempt: int | None, delivered: bool) -> None:
     """Show one request's timeline."""
     if as_json + bool(attempt) + delivered > 1:
         raise click.UsageError("choose one of --json, --attempt and --delivered")
     if attempt or delivered:
-        _print_bytes(reading(config, journal, lambda store: _captured(store, request, attempt)))
+        _print_bytes(reading(store, _captured(store, request, attempt)))
     else:
-        record = reading(config, journal, lambda store: find(store, request))
+        record = reading(store, find(store, request))
         click.echo(msgspec.json.encode(record) if as_json else timeline(record))
 
 

@@ -1,13 +1,12 @@
 from datetime import datetime
-from pathlib import Path
 
 import click
 import msgspec
 
 from unbroken.commands.options import read_with
-from unbroken.commands.reading import journal_options, moment, reading
-from unbroken.config.model import StorePlace
+from unbroken.commands.reading import moment, reading, with_store
 from unbroken.journal.stats import Stats, Totals, Waste, gather
+from unbroken.journal.store import Store
 from unbroken.telemetry.logs import printable
 
 _ROWS = 10
@@ -17,10 +16,10 @@ _WIDEST = 48
 @click.command()
 @click.option("--since", metavar="TIME", callback=read_with(moment), help="Started since: 7d, or a date.")
 @click.option("--json", "as_json", is_flag=True, help="As one object, with every row.")
-@journal_options
-def command(config: Path | None, journal: StorePlace | None, since: float | None, as_json: bool) -> None:
+@with_store
+def command(store: Store, since: float | None, as_json: bool) -> None:
     """Sum up the journal: turns saved and lost, and what that cost."""
-    stats = reading(config, journal, lambda store: gather(store, since))
+    stats = reading(store, gather(store, since))
     click.echo(msgspec.json.encode(stats) if as_json else "\n".join(_report(stats)))
 
 

@@ -1,19 +1,16 @@
-from pathlib import Path
-
 import click
 
-from unbroken.commands.reading import find, journal_options, reading
-from unbroken.config.model import StorePlace
+from unbroken.commands.reading import find, reading, with_store
 from unbroken.journal.store import Store
 from unbroken.journal.verify import UnprovenError, verify
 
 
 @click.command()
 @click.argument("request", metavar="ID")
-@journal_options
-def command(request: str, config: Path | None, journal: StorePlace | None) -> None:
+@with_store
+def command(store: Store, request: str) -> None:
     """Replay a captured request, and check what its client got."""
-    click.echo(reading(config, journal, lambda store: _verify(store, request)))
+    click.echo(reading(store, _verify(store, request)))
 
 
 async def _verify(store: Store, request: str) -> str:
