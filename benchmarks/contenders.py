@@ -37,12 +37,14 @@ class Contender:
         return port
 
     @contextmanager
-    def started(self, upstream):
+    def started(self, upstream, ca_file=None):
         with tempfile.TemporaryDirectory() as folder, (Path(folder) / "log").open("w") as log:
-            port, self.log = free_port(), Path(log.name)
+            port, self.log, self.ca_file = free_port(), Path(log.name), ca_file
             command, variables = self.command(Path(folder), port, upstream)
             began = time.perf_counter()
             environment = ENVIRONMENT | {"HOME": folder} | variables
+            if ca_file:
+                environment["SSL_CERT_FILE"] = ca_file
             with subprocess.Popen(
                 command, env=environment, cwd=folder, stdout=log, stderr=log, process_group=0
             ) as self.child:
@@ -95,14 +97,18 @@ class Unbroken(Contender):
 
 
 class Nginx(Contender):
+    """As it comes, it would pass a request of over 16 KB through a temporary file."""
+
+    name = "nginx"
     program = shutil.which("nginx") or "/usr/sbin/nginx"
 
-    def __init__(self, name="nginx", bodies_in_memory=True):
-        """As it comes, nginx passes a request of over 16 KB through a temporary file."""
-        self.name, self._buffer = name, "client_body_buffer_size 16m;" * bodies_in_memory
-
     def command(self, folder, port, upstream):
-        server = f"server {upstream.removeprefix('http://')} max_fails=0;"  # named twice, for one retry
+        scheme, address = upstream.split("://")
+        server = f"server {address} max_fails=0;"  # named twice, for one retry
+        trust = (
+            f"proxy_ssl_trusted_certificate {self.ca_file}; proxy_ssl_verify on; proxy_ssl_name localhost;"
+        )
+        tls = f"proxy_ssl_protocols TLSv1.3; {trust}" if scheme == "https" else ""
         temporary = "".join(
             f"{kind}_temp_path {folder};" for kind in ("client_body", "proxy", "fastcgi", "uwsgi", "scgi")
         )
@@ -111,12 +117,13 @@ class Nginx(Contender):
             events {{ worker_connections 16000; }}
             http {{
                 access_log off; {temporary}
-                client_max_body_size 64m; {self._buffer}
+                client_max_body_size 64m; client_body_buffer_size 16m;
                 upstream provider {{ {server} {server} keepalive 256; }}
                 server {{
                     listen 127.0.0.1:{port} backlog=4096;
                     location / {{
-                        proxy_pass http://provider; proxy_http_version 1.1; proxy_set_header Connection "";
+                        proxy_pass {scheme}://provider; {tls}
+                        proxy_http_version 1.1; proxy_set_header Connection "";
                         proxy_buffering off; proxy_next_upstream error timeout http_503 non_idempotent;
                     }}
                 }}
@@ -126,6 +133,7 @@ class Nginx(Contender):
 
 class BareRelay(Contender):
     name = "bare aiohttp"
+    apis = ("chat",)
     program = ROOT / ".venv" / "bin" / "python"
 
     def command(self, folder, port, upstream):

@@ -1,24 +1,26 @@
 """What a proxy costs: CPU for each event, time to the first event, and memory."""
 
 import asyncio
+from dataclasses import replace
 from itertools import pairwise
 
 from benchmarks import load
+from benchmarks.workloads import agent_turn, plain
 
-STREAMS, EVENTS, INTERVAL = 200, 200, 1 / 40
+STREAMS, INTERVAL = 200, 1 / 40
 TOTAL_RATE = STREAMS / INTERVAL
 WINDOW = 4.0
 
 
-def request_for(contender, api, size=1000):
-    return load.request_bytes(api, size, *contender.address(api))
+def request_for(contender, workload, api="chat"):
+    return workload.request(api, *contender.address(api))
 
 
-async def whole_streams(contender, source, api="chat", events=EVENTS):
+async def whole_streams(contender, source, workload, api="chat"):
     """Microseconds of CPU for each event, the requests' own cost included, and the peak megabytes."""
-    source.script(api, events, INTERVAL)
+    source.script(api, workload.reply, INTERVAL)
     cpu, sent = contender.cpu_seconds(), source.sent
-    clients = await load.open_streams(contender.port, request_for(contender, api), STREAMS)
+    clients = await load.open_streams(contender.port, request_for(contender, workload, api), STREAMS)
     finished, peak = asyncio.gather(*(client.done for client in clients)), 0.0
     async with asyncio.timeout(600):
         while not (await asyncio.wait([finished], timeout=0.5))[0]:
@@ -27,7 +29,9 @@ async def whole_streams(contender, source, api="chat", events=EVENTS):
     await asyncio.sleep(1.2)  # what it writes in batches counts too
     cost = (contender.cpu_seconds() - cpu) / (source.sent - sent) * 1e6
     load.close(clients)
-    if any(client.tokens < events for client in clients):
+    reply = workload.reply
+    least = len((reply.thinking + reply.text).split())
+    if any(client.tokens < least or (reply.tool and not client.called) for client in clients):
         raise RuntimeError(f"{contender.name} lost events")
     return cost, peak
 
@@ -35,15 +39,16 @@ async def whole_streams(contender, source, api="chat", events=EVENTS):
 async def side_by_side(contenders, source):
     """Each one's CPU seconds under the same load at the same time, so that the machine's noise hits all."""
     before = {contender: contender.cpu_seconds() for contender in contenders}
-    await asyncio.gather(*(whole_streams(contender, source) for contender in contenders))
+    await asyncio.gather(*(whole_streams(contender, source, plain()) for contender in contenders))
     return {contender: contender.cpu_seconds() - before[contender] for contender in contenders}
 
 
 async def steady_streams(contender, source, streams):
     """The same total rate over more streams: microseconds for each event, and kilobytes for each stream."""
-    source.script("chat", 20_000, streams / TOTAL_RATE)
+    endless = plain(20_000)
+    source.script("chat", endless.reply, streams / TOTAL_RATE)
     before = contender.megabytes()
-    clients = await load.open_streams(contender.port, request_for(contender, "chat"), streams)
+    clients = await load.open_streams(contender.port, request_for(contender, endless), streams)
     async with asyncio.timeout(90):
         while not all(client.tokens for client in clients):  # noqa: ASYNC110
             await asyncio.sleep(0.2)
@@ -55,17 +60,19 @@ async def steady_streams(contender, source, streams):
     return cost, each
 
 
-async def first_event(contender, source, size, api="chat"):
-    """Milliseconds."""
-    source.script(api, 2, 0)
-    return await load.first_event(contender.port, request_for(contender, api, size), seconds=1.5) * 1000
+async def first_event(contender, source, size, tls=False):
+    """Milliseconds. The provider gives a whole answer at once, so that answer is short."""
+    workload = replace(agent_turn(2, 2, 2) if tls else plain(2), size=size)
+    source.script("chat", workload.reply, 0)
+    return await load.first_event(contender.port, request_for(contender, workload), seconds=1.5) * 1000
 
 
 async def longest_pause(contender, source):
     """Milliseconds for which a fast stream stands still while a 60 MB request passes."""
-    source.script("chat", 20_000, 0.001)
-    large = request_for(contender, "chat", 60 * 10**6)
-    [bystander] = await load.open_streams(contender.port, request_for(contender, "chat"), 1)
+    endless = plain(20_000)
+    source.script("chat", endless.reply, 0.001)
+    large = request_for(contender, plain(size=60 * 10**6))
+    [bystander] = await load.open_streams(contender.port, request_for(contender, endless), 1)
     await asyncio.sleep(0.2)
     bystander.arrivals = []
     [sender] = await load.open_streams(contender.port, large, 1)

@@ -6,7 +6,7 @@ from collections import Counter
 import aiohttp
 from msgspec.structs import replace
 
-from benchmarks.load import TOOLS
+from benchmarks.workloads import tool
 from tests.support.hearing import events_of
 from tests.support.rig import ANSWER, TEXT_THEN_CALL, collect
 from unbroken.faults.provider import Act, Fault, Provider
@@ -50,7 +50,7 @@ async def count_outcomes(contender):
                 provider.script = lambda _: acts[min(len(provider.received), len(acts)) - 1]
                 async with session.post(
                     f"http://127.0.0.1:{contender.port}{path}",
-                    json=APIS["chat"].request | {"model": model, "tools": [TOOLS["chat"]]},
+                    json=APIS["chat"].request | {"model": model, "tools": [tool("chat")]},
                 ) as response:
                     return judge(await collect("chat", response), acts[0].reply)
 

@@ -1,43 +1,21 @@
 """A provider and clients that cost next to nothing, so that the proxy between them is what is measured."""
 
 import asyncio
-import json
 import re
+import ssl
 import statistics
+import tempfile
 import time
 from collections import defaultdict
+from contextlib import asynccontextmanager
 
-from unbroken.faults.scripts import APIS, Reply
+import trustme
 
-TOKEN = b" tok"
-_CODE = 'def handler(event):\n    return {"status": 200, "items": [item["id"] for item in event.rows]}\n'
-_PROSE = "The tests pass now, but the handler still assumes that every row has an id, so I will check that. "
-_SCHEMA = {"type": "object", "properties": {"path": {"type": "string"}}}
-_FUNCTION = {"name": "read", "description": "Reads a file.", "parameters": _SCHEMA}
-TOOLS = {
-    "chat": {"type": "function", "function": _FUNCTION},
-    "responses": {"type": "function", **_FUNCTION},
-    "anthropic": {"name": "read", "description": "Reads a file.", "input_schema": _SCHEMA},
-    "gemini": {"functionDeclarations": [_FUNCTION]},
-}
+from benchmarks.workloads import TOKEN
+from unbroken.faults.scripts import APIS
 
-
-def request_bytes(api, size, path=None, model="scripted"):
-    """A whole HTTP request with a conversation of about `size` bytes: prose, and code with its escapes."""
-    turn = _PROSE * 6 + _CODE * 4
-    texts = [(("user", "assistant")[n % 2], turn) for n in range(max(size // (len(turn) + 60), 1) | 1)]
-    if api == "gemini":
-        fields = {
-            "contents": [
-                {"role": role.replace("assistant", "model"), "parts": [{"text": t}]} for role, t in texts
-            ]
-        }
-    else:
-        messages = [{"role": role, "content": text} for role, text in texts]
-        fields = {"model": model, "input" if api == "responses" else "messages": messages}
-    body = json.dumps(APIS[api].request | fields | {"tools": [TOOLS[api]]}).encode()
-    head = f"POST {path or APIS[api].path} HTTP/1.1\r\nHost: 127.0.0.1\r\nAuthorization: Bearer sk-fake\r\n"
-    return f"{head}Content-Type: application/json\r\nContent-Length: {len(body)}\r\n\r\n".encode() + body
+_TOKEN = TOKEN.encode()
+_HEAD = b"HTTP/1.1 200 OK\r\nContent-Type: text/event-stream\r\nTransfer-Encoding: chunked\r\n\r\n"
 
 
 class Source:
@@ -45,19 +23,39 @@ class Source:
 
     def __init__(self):
         self.sent = 0
+        self.connections = set()
+        self.urls, self.ca_file = {}, None
         self._due = defaultdict(list)
         self._loop = asyncio.get_running_loop()
         self._started = 0
 
-    def script(self, api, events, interval):
+    @asynccontextmanager
+    async def listening(self):
+        """On two ports. `urls` has them by whether they speak TLS."""
+        authority, context = trustme.CA(), ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+        authority.issue_cert("localhost", "127.0.0.1").configure_cert(context)
+        for scheme, tls in (("http", None), ("https", context)):
+            server = await self._loop.create_server(
+                lambda: SourceConnection(self), "127.0.0.1", 0, backlog=8192, ssl=tls
+            )
+            self.urls[bool(tls)] = f"{scheme}://127.0.0.1:{server.sockets[0].getsockname()[1]}"
+        with tempfile.NamedTemporaryFile(suffix=".pem") as file:
+            authority.cert_pem.write_to_path(file.name)
+            self.ca_file = file.name
+            yield self
+
+    def script(self, api, reply, interval):
         """`interval` is the seconds between a stream's events; at 0, all leave at once."""
-        # LiteLLM takes a hundred equal deltas for a model that is stuck.
-        pieces = APIS[api].pieces(Reply(text="".join(f"{TOKEN.decode()}{n % 10}" for n in range(events))))
-        head = b"HTTP/1.1 200 OK\r\nContent-Type: text/event-stream\r\nTransfer-Encoding: chunked\r\n\r\n"
-        self._writes = [b"%x\r\n%b\r\n" % (len(piece.data), piece.data) for piece in pieces]
-        self._writes[0] = head + self._writes[0]
+        self._writes = [b"%x\r\n%b\r\n" % (len(piece.data), piece.data) for piece in APIS[api].pieces(reply)]
+        self._writes[0] = _HEAD + self._writes[0]
         self._writes[-1] += b"0\r\n\r\n"
         self._interval = round(interval * 1000)
+
+    async def hang_up(self):
+        """So that no measurement finds connections that the one before it has left in a pool."""
+        for transport in list(self.connections):
+            transport.close()
+        await asyncio.sleep(0.2)
 
     def begin(self, transport):
         if not self._interval:
@@ -86,6 +84,10 @@ class SourceConnection(asyncio.Protocol):
 
     def connection_made(self, transport):
         self._transport = transport
+        self._source.connections.add(transport)
+
+    def connection_lost(self, error):
+        self._source.connections.discard(self._transport)
 
     def data_received(self, data):
         if self._missing is None:
@@ -116,6 +118,7 @@ class Client(asyncio.Protocol):
         """Returns a future for the end of the response."""
         self.done = asyncio.get_running_loop().create_future()
         self.tokens, self.first_token, self._tail, self._asked = 0, None, b"", time.perf_counter()
+        self.called = False
         self.transport.write(request)
         return self.done
 
@@ -124,7 +127,8 @@ class Client(asyncio.Protocol):
             self.done.set_exception(RuntimeError(data[:600].decode(errors="replace")))
         if self.arrivals is not None:
             self.arrivals.append(time.perf_counter())
-        self.tokens += (self._tail[-3:] + data).count(TOKEN)
+        self.tokens += (self._tail[-3:] + data).count(_TOKEN)
+        self.called = self.called or b"read0" in data
         if self.tokens and self.first_token is None:
             self.first_token = time.perf_counter() - self._asked
         self._tail = (self._tail + data[-7:])[-7:]

@@ -1,0 +1,58 @@
+"""What the benchmark's clients ask, and what its provider answers."""
+
+import json
+from dataclasses import dataclass
+
+from unbroken.faults.scripts import APIS, Reply, ToolCall
+
+TOKEN = " tok"
+_CODE = 'def handler(event):\n    return {"status": 200, "items": [item["id"] for item in event.rows]}\n'
+_PROSE = "The tests pass now, but the handler still assumes that every row has an id, so I will check that. "
+
+
+def tool(api, name="read"):
+    schema = {"type": "object", "properties": {"path": {"type": "string"}}}
+    function = {"name": name, "description": "Reads a file.", "parameters": schema}
+    return {
+        "chat": {"type": "function", "function": function},
+        "responses": {"type": "function", **function},
+        "anthropic": {"name": name, "description": "Reads a file.", "input_schema": schema},
+        "gemini": {"functionDeclarations": [function]},
+    }[api]
+
+
+def tokens(count):
+    """They differ, since LiteLLM takes a hundred equal deltas for a model that is stuck."""
+    return "".join(f"{TOKEN}{n % 10}" for n in range(count))
+
+
+@dataclass(frozen=True)
+class Workload:
+    reply: Reply
+    size: int = 1000
+    tools: int = 1
+    tls: bool = False
+
+    def request(self, api, path, model):
+        """An HTTP request with a conversation of about `size` bytes: prose, and code with its escapes."""
+        turn = _PROSE * 6 + _CODE * 4
+        roles = [("user", "assistant")[n % 2] for n in range(max(self.size // (len(turn) + 60), 1) | 1)]
+        if api == "gemini":
+            parts = [{"text": turn}]
+            fields = {"contents": [{"role": r.replace("assistant", "model"), "parts": parts} for r in roles]}
+        else:
+            messages = [{"role": role, "content": turn} for role in roles]
+            fields = {"model": model, "input" if api == "responses" else "messages": messages}
+        fields["tools"] = [tool(api, f"read{n}") for n in range(self.tools)]
+        body = json.dumps(APIS[api].request | fields).encode()
+        head = f"POST {path} HTTP/1.1\r\nHost: 127.0.0.1\r\nAuthorization: Bearer sk-fake\r\n"
+        return f"{head}Content-Type: application/json\r\nContent-Length: {len(body)}\r\n\r\n".encode() + body
+
+
+def plain(events=200, size=1000):
+    return Workload(Reply(text=tokens(events)), size)
+
+
+def agent_turn(thinking=100, lead_in=20, arguments=180):
+    call = ToolCall("read0", {"path": _CODE * (arguments // 10)}, pieces=arguments)
+    return Workload(Reply(tokens(thinking), tokens(lead_in), call), size=10**5, tools=20, tls=True)
