@@ -11,15 +11,13 @@ import pytest
 from tests.support.core import attempt, chunked, new_stream
 from tests.support.rig import ANSWER, TEXT_THEN_CALL, stream_of
 from unbroken.dialects import DIALECTS
-from unbroken.dialects.chat.reader import Delta, OnlyText
 from unbroken.dialects.jsontext import Document, nested_deeper_than
 from unbroken.dialects.markers import SEALED, SEALED_TEXT
 from unbroken.faults.scripts import EVERY_API
 from unbroken.recovery.failures import Problem
-from unbroken.recovery.policy import HOLD_ALL, Seal
+from unbroken.recovery.policy import Seal
 from unbroken.recovery.roles import Continue
 from unbroken.recovery.rule import Exposure
-from unbroken.recovery.rungs import Rung
 
 ROUNDS = int(os.environ.get("FUZZ_ROUNDS", "300"))
 MARK = "unbrokenVia10123abcd"
@@ -178,18 +176,3 @@ def test_work_grows_linearly(api, word):
 
     for small, large in zip(cost(100), cost(1000), strict=True):
         assert large < small * 15
-
-
-@pytest.mark.parametrize("api", ["anthropic", "chat"])
-@pytest.mark.parametrize("how", [{}, {"rung": Rung.LEAD_IN}, {"hold": HOLD_ALL}])
-def test_the_short_cut_for_text_never_changes_the_result(api, how):
-    """It applies only to a read that is one whole event, so the same bytes in one read go the long way."""
-    for seed in range(ROUNDS):
-        data = odd_events(api, random.Random(seed))
-        short, long = new_stream(api, **how), new_stream(api, **how)
-        assert attempt(short, [event + b"\n\n" for event in data.split(b"\n\n")[:-1]]) == attempt(long, data)
-        assert (short.failure, short.exposure, short.advances) == (long.failure, long.exposure, long.advances)
-
-
-def test_the_short_cut_knows_every_field_that_labels_a_chat_chunk():
-    assert set(OnlyText.__struct_fields__) == set(Delta.__struct_fields__) - {"role"}

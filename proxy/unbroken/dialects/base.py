@@ -5,7 +5,7 @@ import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import suppress
-from typing import Annotated, Any, ClassVar, Generic, TypeVar
+from typing import Any, ClassVar, Generic, TypeVar
 
 import msgspec
 
@@ -13,16 +13,16 @@ from unbroken.dialects import unknown
 from unbroken.dialects.asking import ends_in_question
 from unbroken.dialects.jsontext import REJECTED, Document, Json, dumps, loads, mentions
 from unbroken.dialects.markers import NEEDLE
+from unbroken.dialects.shapes import Shape
 from unbroken.dialects.wires.base import Wire
-from unbroken.dialects.wires.sse import one_event
+from unbroken.dialects.wires.sse import SseFramer
 from unbroken.recovery.ending import Ending, loggable
 from unbroken.recovery.events import CLOSING, ERROR, KEEPALIVE, METADATA, TERMINAL, TOOL, UNKNOWN, Event
 from unbroken.recovery.failures import Cause, Problem
-from unbroken.recovery.roles import BrokenStreamError, Envelope, PlainText, Prefill, Reader
+from unbroken.recovery.roles import BrokenStreamError, Envelope, PieceIn, Prefill, Reader
 from unbroken.recovery.verdicts import ErrorNames, judge_event
 
 Body = TypeVar("Body")
-SomeText = Annotated[str, msgspec.Meta(min_length=1)]
 AZURE = "(?:/deployments/{model}(?:/[^/]+)?)?"
 VERTEX = "/models/{model}:(?:streamR|r)awPredict"
 _CONTINUES = re.compile(rb'"(?:continuationToken|continuation_token|resumption)"')
@@ -114,8 +114,6 @@ class JsonReader(Reader, Generic[Body]):
     """Decodes each frame once, into only the fields that `label` needs."""
 
     decoder: "msgspec.json.Decoder[Body]"
-    text_decoder: "msgspec.json.Decoder[Any] | None" = None
-    """Accepts only a text delta that would leave `label`'s state as it is, and needs no Python to do so."""
     has_terminal_event: ClassVar[bool] = True
 
     def __init__(self, wire: Wire, prefix: str) -> None:
@@ -157,15 +155,20 @@ class JsonReader(Reader, Generic[Body]):
             self.complete &= self.has_terminal_event
             raise
 
-    def more_text(self, data: bytes) -> PlainText | None:
-        event = one_event(data)
-        if event is None or self.text_decoder is None or self.pending:
-            return None
-        try:
-            text: PlainText = self.text_decoder.decode(event[1])
-        except REJECTED:
-            return None
-        return text
+    def more_like(self, event: Event) -> PieceIn | None:
+        plain = type(self._framer) is SseFramer and not (self.pending or self.prefix)
+        return self._more_like(event) if plain else None
+
+    def _more_like(self, event: Event) -> PieceIn | None:
+        return None
+
+    def _more_arguments(self, shape: Shape, call: object) -> PieceIn:
+        def piece_in(data: bytes) -> str | None:
+            if piece := shape.piece_in(data):
+                self.ending.add_arguments(call, piece)
+            return piece
+
+        return piece_in
 
     def last_event(self, terminate: bool) -> Event | None:
         frame = self._framer.tail(terminate or not self.has_terminal_event)

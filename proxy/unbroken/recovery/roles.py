@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from enum import StrEnum
-from typing import Any, ClassVar, Protocol
+from typing import Any, ClassVar
 
 import msgspec
 
@@ -12,17 +12,15 @@ from unbroken.recovery.events import Event, Usage
 from unbroken.recovery.failures import Cause, Failure, Problem
 from unbroken.recovery.policy import Seal
 
+PieceIn = Callable[[bytes], str | None]
+"""Gives what a read adds to a run of deltas, if it is one more of them and nothing else."""
+
 
 class BrokenStreamError(Exception):
     """The bytes themselves show that the stream cannot become a whole answer."""
 
     def __init__(self, cause: Cause = Cause.MALFORMED) -> None:
         self.cause = cause
-
-
-class PlainText(Protocol):
-    @property
-    def words(self) -> str: ...
 
 
 class Reader(ABC):
@@ -46,8 +44,8 @@ class Reader(ABC):
     def read(self, data: bytes) -> Iterator[Event]:
         """Yield the events that `data` completes. Raises `BrokenStreamError`."""
 
-    def more_text(self, data: bytes) -> PlainText | None:
-        """A short cut after a text delta: the next one, if `data` is exactly that and nothing else."""
+    def more_like(self, event: Event) -> PieceIn | None:
+        """A short cut past `read`, for deltas that add only their piece to what `event` said."""
         return None
 
     def words(self, event: Event) -> str | None:
@@ -120,14 +118,16 @@ class Envelope(ABC):
     """The pieces of text that the client has, for as long as a continuation would make a valid message."""
     first_edition = False
     """As for a `Reader`."""
+    unread = b""
+    """The latest delta that left without `send`."""
     _trim: Callable[[str], str] | None = None
 
     @abstractmethod
     def send(self, event: Event) -> bytes:
         """Note that `event` leaves, and return its bytes: the provider's own, unless it is spliced."""
 
-    def ignores_text(self) -> bool:
-        """Whether text deltas may leave without `send`, since it would neither note nor change them."""
+    def ignores_run(self, labels: int) -> bool:
+        """Whether the deltas that `more_like` finds in such a run may leave without `send`."""
         return False
 
     @abstractmethod

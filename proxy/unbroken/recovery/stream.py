@@ -24,11 +24,12 @@ from unbroken.recovery.gate import Gate
 from unbroken.recovery.joiner import SHORTEST_ECHO, Joiner, RefusedError, UncheckedJoiner, prefill_for
 from unbroken.recovery.policy import Seal
 from unbroken.recovery.progress import WhiteSpace, phase_of
-from unbroken.recovery.roles import BrokenStreamError, Continue, Envelope, Prefill, Reader
+from unbroken.recovery.roles import BrokenStreamError, Continue, Envelope, PieceIn, Prefill, Reader
 from unbroken.recovery.rule import Exposure
 from unbroken.recovery.rungs import Rung
 
 _DELTAS = (THINKING | DELTA, TEXT | DELTA)
+_RUNS = (*_DELTAS, TOOL)
 _ENDING = CLOSING | TERMINAL
 _FINAL = CLOSING | TERMINAL | TOOL | PROVIDER_TOOL | UNKNOWN  # after these, no client takes text back
 
@@ -80,7 +81,8 @@ class Stream:
         self._refusal: list[Event] = []
         self._last_output = 0
         self._flowing = self._piling = 0  # the labels of a run of events that leave, or that are held
-        self._plain_text = self._at_the_end = False
+        self._piece_in: PieceIn | None = None
+        self._at_the_end = False
         self._flaw: Failure | None = None
         self._unknown: str | None = None
         self._ending = self.reader.ending
@@ -97,47 +99,21 @@ class Stream:
         """Set when no further byte can change how the attempt ends."""
 
     def feed(self, data: bytes, now: float = 0.0) -> bytes:
-        if self._plain_text and len(data) <= self._max_event and (text := self.reader.more_text(data)):
+        """Most reads are one more delta of a run, about which the rule would only say the same again."""
+        if self._piece_in and len(data) <= self._max_event and (piece := self._piece_in(data)):
             if self._flowing:
                 self.advances += 1
+                self.envelope.unread = data
                 return data
-            if self._lead_in is None or self._lead_in.still_short(text.words, now):
+            if not (self._piling & TEXT and self._lead_in) or self._lead_in.still_short(piece, now):
                 self.advances += 1
-                self.gate.keep(Event(data, TEXT | DELTA))
+                self.gate.keep(Event(data, self._piling))
                 return b""
-        out = []
-        try:
-            for event in self.reader.read(data):
-                if event.labels == self._flowing and len(event.raw) <= self._max_event:
-                    # A delta of this kind has just left, so the rule would say the same again.
-                    self.advances += 1
-                    self._deltas += 1
-                    out.append(self.envelope.send(event))
-                    continue
-                if event.labels == self._piling == TOOL and len(event.raw) <= self._max_event:
-                    self.advances += 1
-                    self.gate.keep(event)
-                    continue
-                leaving = self._take(event, now)
-                flows = leaving and event.labels in _DELTAS and not (self._joiner or self.white_space.run)
-                self._flowing = event.labels if flows else 0
-                out.append(self._deliver(leaving))
-                self._piling = 0 if leaving or not self._settled else event.labels
-                untouched = not self._splice_due and self.envelope.ignores_text()
-                self._plain_text = untouched and TEXT | DELTA in (self._flowing, self._piling)
-                if self.over:
-                    break
-        except BrokenStreamError as broken:
-            self._stop(Failure(broken.cause))
-        if len(self.reader.pending) > self._max_event:
-            self._stop(Failure(Cause.OVERSIZE, Verdict.PERMANENT))
-        if self._at_the_end and self.whole:  # only now, since an error can follow in the same write
-            out.append(self.lift())
-        return b"".join(out)
+        return self._read(data, now)
 
     def sample(self) -> None:
         """Look whether the next delta is white space. Done every few seconds, it spares all the others."""
-        self.white_space.watched, self._plain_text = True, False
+        self.white_space.watched, self._piece_in = True, None
         self._flowing = self._piling = 0
 
     def end(self, cut: Failure) -> bytes:
@@ -256,6 +232,41 @@ class Stream:
     def _retractable(self) -> bool:
         return self._retracts and self.delivered & (TEXT | _FINAL) == TEXT
 
+    def _read(self, data: bytes, now: float) -> bytes:
+        out, event, self._piece_in = [], None, None
+        try:
+            for event in self.reader.read(data):
+                small = len(event.raw) <= self._max_event
+                if small and event.labels == self._flowing:
+                    self.advances += 1
+                    self._deltas += 1
+                    out.append(self.envelope.send(event))
+                elif small and event.labels == self._piling and self._still_waits(event, now):
+                    self.advances += 1
+                    self.gate.keep(event)
+                else:
+                    leaving = self._take(event, now)
+                    flows = leaving and event.labels in _DELTAS and not (self._joiner or self.white_space.run)
+                    self._flowing = event.labels if flows else 0
+                    out.append(self._deliver(leaving))
+                    self._piling = (
+                        event.labels if not leaving and event.labels in _RUNS and self._settled else 0
+                    )
+                    if self.over:
+                        break
+        except BrokenStreamError as broken:
+            self._stop(Failure(broken.cause))
+        if len(self.reader.pending) > self._max_event:
+            self._stop(Failure(Cause.OVERSIZE, Verdict.PERMANENT))
+        if self._at_the_end and self.whole:  # only now, since an error can follow in the same write
+            out.append(self.lift())
+        elif event and (run := self._flowing or self._piling) and self.envelope.ignores_run(run):
+            self._piece_in = None if self._splice_due else self.reader.more_like(event)
+        return b"".join(out)
+
+    def _still_waits(self, event: Event, now: float) -> bool:
+        return self._lead_in is None or event.labels != TEXT | DELTA or self._rung_holds(event, now)
+
     def _take(self, event: Event, now: float) -> Sequence[Event]:
         labels = event.labels
         if len(event.raw) > self._max_event:
@@ -343,7 +354,7 @@ class Stream:
             return b""
         self.set_aside = None
         if self._piling:
-            self._piling, self._plain_text = 0, False
+            self._piling, self._piece_in = 0, None
         out = [self._splice()] if self._splice_due else []
         for event in events:
             self.delivered |= event.labels

@@ -65,7 +65,9 @@ class Turn:
                 self._failed(attempt, failure, now)
             case m.Ended(_, cut) if attempt:
                 self._ended(attempt, cut, now)
-            case m.Started() | m.Woke():
+            case m.Started():
+                self._look(self._started)
+            case m.Woke():
                 self._look(now)
             case m.Slept(seconds):
                 self._client.pacer.excuse(seconds)

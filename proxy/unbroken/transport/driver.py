@@ -11,6 +11,7 @@ from unbroken.recovery import messages as m
 from unbroken.recovery.failures import Cause, Reason
 from unbroken.recovery.memory import Share
 from unbroken.recovery.setting import Setting
+from unbroken.recovery.stream import Stream
 from unbroken.recovery.turn import Turn
 from unbroken.telemetry.logs import log
 from unbroken.telemetry.record import Record
@@ -57,7 +58,7 @@ class Driver:
         self._outlet = outlet
         self._shared = shared
         self._tape = tape
-        self._most_per_event = setting.limits.event_size
+        self._setting = setting
         if tape:
             tape.leading = lambda: self.turn.attempt.number if self.turn.attempt else 0
         self._watched: set[Breaker] = set()
@@ -130,10 +131,12 @@ class Driver:
             built = await in_a_thread_if_large(
                 editing, partial(outbound.build, call, request.upstream, request.prefill)
             )
+            # The first turn of the loop sends the request, and the second is time that the upstream takes.
+            self._loop.call_soon(self._loop.call_soon, self._prepare)
             async with self._shared.client.send(built, dial, request.fresh_connection) as answer:
                 self._answers[number] = answer
                 head = m.Answered(number, answer.status, answer.headers, time.time())
-                adapter = built.adapt(head, self._most_per_event)
+                adapter = built.adapt(head, self._setting.limits.event_size)
                 self.tell(head)
                 feed = self._feeder(number)
                 cut = await (_pump_through(adapter, answer, feed) if adapter else answer.pump(feed))
@@ -146,6 +149,11 @@ class Driver:
             self._answers.pop(number, None)
             self._tasks.pop(number, None)
         return self.tell(news)
+
+    def _prepare(self) -> Stream | None:
+        """Build the client's stream before its first event has to wait for that."""
+        api = self._setting.api
+        return api.stream if api.known and self._setting.streaming and not self._tape else None
 
     def _feeder(self, number: int) -> Callable[[bytes], None]:
         take, commands, clock, send = self.turn.feed, self.turn.commands, self._clock, self._send

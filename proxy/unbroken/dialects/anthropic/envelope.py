@@ -51,7 +51,7 @@ class MessageEnvelope(Envelope):
             self._note(body, body.index)
         return event.raw
 
-    def ignores_text(self) -> bool:
+    def ignores_run(self, labels: int) -> bool:
         return self.text is None and self._indexes is None
 
     def seal(self, mode: Seal) -> bytes:

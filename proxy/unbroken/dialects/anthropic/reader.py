@@ -1,9 +1,11 @@
-from typing import Any, Literal
+from functools import cache
+from typing import Any
 
 import msgspec
 
-from unbroken.dialects.base import JsonReader, SomeText, text_of
+from unbroken.dialects.base import JsonReader, text_of
 from unbroken.dialects.jsontext import Json, dig, objects
+from unbroken.dialects.shapes import INDEXES, PIECE, Shape
 from unbroken.dialects.wires.base import Wire
 from unbroken.recovery.events import (
     ANSWER,
@@ -22,6 +24,7 @@ from unbroken.recovery.events import (
     Event,
     Usage,
 )
+from unbroken.recovery.roles import PieceIn
 
 BLOCKS = {
     "thinking": THINKING,
@@ -33,6 +36,11 @@ BLOCKS = {
     ),
 }
 _ON_STOP = {THINKING: METADATA, TEXT: CLOSING}
+_RUNS = {
+    TEXT | DELTA: ("text_delta", "text"),
+    THINKING | DELTA: ("thinking_delta", "thinking"),
+    TOOL: ("input_json_delta", "partial_json"),
+}
 
 
 class Piece(msgspec.Struct, gc=False):
@@ -65,18 +73,10 @@ class Body(msgspec.Struct, gc=False):
     error: Any = None
 
 
-class OnlyText(msgspec.Struct, gc=False):
-    type: Literal["text_delta"]
-    text: SomeText
-
-
-class TextDelta(msgspec.Struct, gc=False):
-    type: Literal["content_block_delta"]
-    delta: OnlyText
-
-    @property
-    def words(self) -> str:
-        return self.delta.text
+@cache
+def _deltas_of(kind: str, field: str, index: int) -> Shape:
+    delta = {"type": kind, field: PIECE, "signature": None}
+    return Shape({"type": "content_block_delta", "index": index, "delta": delta, "message": None}, Body)
 
 
 def block_label(block: Piece) -> int:
@@ -85,7 +85,6 @@ def block_label(block: Piece) -> int:
 
 class MessageReader(JsonReader[Body]):
     decoder = msgspec.json.Decoder(Body)
-    text_decoder = msgspec.json.Decoder(TextDelta)
 
     def __init__(self, wire: Wire, prefix: str) -> None:
         super().__init__(wire, prefix)
@@ -100,6 +99,18 @@ class MessageReader(JsonReader[Body]):
     def piece(self, event: Event) -> str | None:
         delta: Piece | None = event.body.delta
         return (delta.text or delta.thinking or delta.partial_json or None) if delta else None
+
+    def _more_like(self, event: Event) -> PieceIn | None:
+        body, (kind, field) = event.body, _RUNS[event.labels]
+        if (
+            body.type != "content_block_delta"
+            or not body.delta
+            or body.delta.type != kind
+            or body.index not in INDEXES
+        ):
+            return None
+        shape = _deltas_of(kind, field, body.index)
+        return self._more_arguments(shape, body.index) if event.labels == TOOL else shape.piece_in
 
     def note_clean_end(self) -> None:
         """Some gateways leave out `message_stop`, and no SDK misses it."""

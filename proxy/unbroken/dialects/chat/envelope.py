@@ -40,7 +40,7 @@ class ChatEnvelope(Envelope):
             self._note(event, body)
         return raw
 
-    def ignores_text(self) -> bool:
+    def ignores_run(self, labels: int) -> bool:
         return self.text is None and not self._splicing
 
     def seal(self, mode: Seal) -> bytes:

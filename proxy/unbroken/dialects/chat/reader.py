@@ -1,10 +1,12 @@
-from typing import Any, Literal
+from functools import cache
+from typing import Any
 
 import msgspec
 
-from unbroken.dialects.base import JsonReader, SomeText, text_of
+from unbroken.dialects.base import JsonReader, text_of
 from unbroken.dialects.inline import InlineThinking
-from unbroken.dialects.jsontext import Json, dig, objects
+from unbroken.dialects.jsontext import Json, dig, objects, without
+from unbroken.dialects.shapes import INDEXES, PIECE, Shape
 from unbroken.dialects.wires.base import Wire
 from unbroken.recovery.events import (
     CLOSING,
@@ -21,6 +23,7 @@ from unbroken.recovery.events import (
     Event,
     Usage,
 )
+from unbroken.recovery.roles import PieceIn
 
 _FAILED_IN_FIRST_EDITION = ("error", "insufficient_system_resource", "network_error", "abort")
 
@@ -65,41 +68,28 @@ class Body(msgspec.Struct, gc=False):
     x_groq: Any = None
 
 
-class OnlyText(msgspec.Struct, gc=False):
-    content: SomeText
-    reasoning_content: None = None
-    reasoning: None = None
-    reasoning_details: None = None
-    thinks_inline: None = None
-    thinking_blocks: None = None
-    refusal: None = None
-    annotations: None = None
-    audio: None = None
-    images: None = None
-    tool_calls: None = None
-    function_call: None = None
-    executed_tools: None = None
+def _chunk_of(**delta: object) -> Shape:
+    others = dict.fromkeys(Delta.__struct_fields__) | {
+        "content": "",
+        "reasoning_content": "",
+        "reasoning": "",
+    }
+    choice = {"index": 0, "delta": without(others, "role") | delta, "finish_reason": None}
+    return Shape({"choices": [choice], "usage": None, "error": None, "x_groq": None}, Body)
 
 
-class TextChoice(msgspec.Struct, gc=False):
-    delta: OnlyText
-    index: Literal[0] = 0
-    finish_reason: None = None
+@cache
+def _words_in(field: str) -> PieceIn:
+    return _chunk_of(**{field: PIECE}).piece_in
 
 
-class TextChunk(msgspec.Struct, gc=False):
-    choices: tuple[TextChoice]
-    usage: None = None
-    error: None = None
-
-    @property
-    def words(self) -> str:
-        return self.choices[0].delta.content
+@cache
+def _arguments_of(index: int) -> Shape:
+    return _chunk_of(tool_calls=[{"index": index, "id": "", "function": {"arguments": PIECE}}])
 
 
 class ChatReader(JsonReader[Body]):
     decoder = msgspec.json.Decoder(Body)
-    _text_chunks = msgspec.json.Decoder(TextChunk)
 
     def __init__(self, wire: Wire, prefix: str, choices: int) -> None:
         super().__init__(wire, prefix)
@@ -122,6 +112,21 @@ class ChatReader(JsonReader[Body]):
         pieces = [delta.reasoning_content or delta.reasoning or delta.thinks_inline for delta in deltas]
         pieces += [dig(call, "function", "arguments") for delta in deltas for call in _calls(delta)]
         return "".join(map(text_of, pieces)) or None
+
+    def _more_like(self, event: Event) -> PieceIn | None:
+        [choice, *others] = event.body.choices
+        delta: Delta = choice.delta
+        if others or choice.index != 0 or delta.reasoning_details:
+            return None
+        if event.labels & TEXT:
+            return None if self._may_think else _words_in("content")
+        if event.labels & THINKING:
+            field = "reasoning_content" if delta.reasoning_content else "reasoning"
+            return _words_in(field) if getattr(delta, field) else None
+        index = _calls(delta)[-1].get("index")
+        if type(index) is not int or index not in INDEXES:
+            return None
+        return self._more_arguments(_arguments_of(index), self._call_ids[0, str(index)])
 
     def read_message(self, message: Json) -> bool:
         for place, choice in enumerate(objects(message.get("choices"))):
@@ -203,7 +208,7 @@ class ChatReader(JsonReader[Body]):
         labels, delta.content = inline.take(content)
         delta.thinks_inline = content if labels & THINKING else None
         if inline.past and self._expected == 1:
-            self._may_think, self.text_decoder = False, self._text_chunks
+            self._may_think = False
         return labels
 
     def _note_finish(self, choice: int | None, reason: object, native_reason: object) -> None:

@@ -9,7 +9,7 @@ from unbroken.dialects.markers import SEALED, TOMBSTONE
 from unbroken.dialects.responses.reader import Body
 from unbroken.dialects.responses.rest import Rest
 from unbroken.dialects.wires.base import Wire
-from unbroken.recovery.events import DELTA, PREAMBLE, TEXT, THINKING, Event
+from unbroken.recovery.events import DELTA, PREAMBLE, TEXT, THINKING, TOOL, Event
 from unbroken.recovery.failures import Problem
 from unbroken.recovery.policy import Seal
 from unbroken.recovery.roles import Envelope
@@ -51,6 +51,7 @@ class ResponseEnvelope(Envelope):
     def send(self, event: Event) -> bytes:
         body: Body | None = event.body
         if body is None:
+            self.unread = event.raw if event.labels & (DELTA | TOOL) else self.unread
             return event.raw
         if self._rest:
             return self._continued(event, body, self._rest)
@@ -63,10 +64,15 @@ class ResponseEnvelope(Envelope):
         if self._shift is not None:
             return self._splice(event, body, self._shift)
         if body.sequence_number is not None:
-            self._sequence = body.sequence_number
+            self._sequence, self.unread = body.sequence_number, b""
         return event.raw
 
+    def ignores_run(self, labels: int) -> bool:
+        untouched = self.text is None and self._shift is None and self._rest is None
+        return untouched and not labels & THINKING  # a seal says the thinking again
+
     def seal(self, mode: Seal) -> bytes:
+        self._catch_up()
         items, self._open = list(self._open.values()), {}
         events = [] if mode is Seal.OPEN else [event for item in items for event in self._closing(item)]
         self._shift = self._next_index
@@ -93,6 +99,7 @@ class ResponseEnvelope(Envelope):
     def keepalive(self, held: Event | None) -> bytes:
         if self._response is None:
             return b": keep-alive\n\n"
+        self._catch_up()
         # It repeats the last number, since the provider's next event must leave unchanged.
         number = {} if self._sequence is None else {"sequence_number": self._sequence}
         response = self._snapshot("in_progress")
@@ -102,11 +109,18 @@ class ResponseEnvelope(Envelope):
         # The SDK raises only for the nested form, and Codex reads only `response.failed`.
         nested = error_body(problem)["error"]
         flat = {"code": nested["code"], "message": problem.message}
+        self._catch_up()
         self._sequence = -1 if self._sequence is None else self._sequence
         out = self._numbered({"type": "error", **flat, "param": None, "error": nested})
         return out + self._numbered(
             {"type": "response.failed", "response": self._snapshot("failed", error=flat)}
         )
+
+    def _catch_up(self) -> None:
+        """Our own events are numbered on from the provider's last."""
+        if self.unread and (number := self._wire.payload(self.unread).get("sequence_number")) is not None:
+            self._sequence = number
+        self.unread = b""
 
     def _note_structure(self, body: Body) -> None:
         if response := body.response:

@@ -1,9 +1,11 @@
+from functools import cache
 from typing import Any
 
 import msgspec
 
 from unbroken.dialects.base import JsonReader, text_of
 from unbroken.dialects.jsontext import Json, dig, objects
+from unbroken.dialects.shapes import INDEXES, PIECE, Shape
 from unbroken.dialects.wires.base import Wire
 from unbroken.recovery.events import (
     ANSWER,
@@ -22,6 +24,7 @@ from unbroken.recovery.events import (
     Event,
     Usage,
 )
+from unbroken.recovery.roles import PieceIn
 
 
 def _table(prefix: str, rows: dict[int, str]) -> dict[str, int]:
@@ -58,6 +61,9 @@ EVENTS = _table(
         ERROR | TERMINAL: "failed",
     },
 ) | {"keepalive": KEEPALIVE, "error": ERROR}
+_RUNS = tuple(
+    f"response.{kind}.delta" for kind in ("output_text", "function_call_arguments", "custom_tool_call_input")
+)
 
 
 class Item(msgspec.Struct, gc=False):
@@ -107,6 +113,11 @@ class Body(msgspec.Struct, gc=False):
         return self.item.id if self.item else self.item_id
 
 
+@cache
+def _deltas_of(kind: str, index: int) -> Shape:
+    return Shape({"type": kind, "output_index": index, "delta": PIECE, "item": None, "response": None}, Body)
+
+
 def item_label(item: Item) -> int:
     if item.type == "shell_call":
         return TOOL if dig(item.environment, "type") in (None, "local") else PROVIDER_TOOL
@@ -136,6 +147,13 @@ class ResponseReader(JsonReader[Body]):
 
     def piece(self, event: Event) -> str | None:
         return text_of(event.body.delta) or None
+
+    def _more_like(self, event: Event) -> PieceIn | None:
+        body: Body = event.body
+        if body.type not in _RUNS or body.output_index not in INDEXES:
+            return None
+        shape = _deltas_of(body.type, body.output_index)
+        return self._more_arguments(shape, body.key) if EVENTS.get(body.type) == TOOL else shape.piece_in
 
     def read_message(self, message: Json) -> bool:
         self._note_end(message.get("status"), message.get("incomplete_details"), message.get("output"))
