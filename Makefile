@@ -1,6 +1,6 @@
 PYTHON ?= python3
 
-.PHONY: run demo test test-lowest lint compat recipes benchmark soak journal-kill journal-log rolling-restart keyed-streams lock
+.PHONY: run demo test test-lowest python-venv test-python test-installs lint compat recipes benchmark soak journal-kill journal-log rolling-restart keyed-streams lock
 
 run: .venv/ready
 	@.venv/bin/unbroken serve $(ARGS)
@@ -18,6 +18,20 @@ QUICK = tests/config tests/journal/test_stores.py tests/telemetry/test_metrics.p
 	tests/telemetry/test_traces.py::test_each_attempt_is_a_span_in_the_callers_trace
 test-lowest: .venv-dev/ready .cache/lowest/ready
 	PYTHONPATH=$(CURDIR)/.cache/lowest .venv-dev/bin/pytest -n 2 -p no:platformdirs $(QUICK)
+
+# The same on any interpreter, such as PYTHON=python3.15, with sockets, signals and the commands besides.
+APT_TO_BREAK = tests/server/test_recovery.py tests/commands/test_commands.py tests/journal/test_editions.py \
+	tests/commands/test_run.py::test_a_base_url_that_is_set_becomes_the_upstream_and_a_cut_is_recovered \
+	tests/commands/test_run.py::test_a_death_by_signal_is_passed_on \
+	tests/transport/test_http.py::test_tls_is_verified tests/test_python_api.py::test_an_async_program_with_a_file
+ITS_VENV := .venv-$(shell $(PYTHON) -c 'import sys; print(sys.implementation.cache_tag)')
+python-venv: $(ITS_VENV)/ready
+test-python: python-venv
+	$(ITS_VENV)/bin/pytest -n 2 $(or $(ARGS),$(QUICK) $(APT_TO_BREAK))
+
+test-installs: .venv-dev/ready
+	.ci/install-python
+	.venv-dev/bin/pytest -m '' tests/deploy/test_package.py
 
 lint: .venv-dev/ready
 	.venv-dev/bin/ruff check .
@@ -58,8 +72,8 @@ lock:
 	$(COMPILE) --all-extras --resolution lowest-direct > locks/lowest.txt
 
 .venv/ready: locks/runtime.txt
-.venv-dev/ready: locks/dev.txt
-.venv/ready .venv-dev/ready: pyproject.toml
+.venv-dev/ready $(ITS_VENV)/ready: locks/dev.txt
+.venv/ready .venv-dev/ready $(ITS_VENV)/ready: pyproject.toml
 	$(PYTHON) -m venv $(@D)
 	$(@D)/bin/pip install --quiet -r $(filter locks/%,$^)
 	$(@D)/bin/pip install --quiet --no-deps -e .

@@ -12,7 +12,7 @@ import aiohttp
 import pytest
 from click.testing import CliRunner
 
-from tests.support.programs import ROOT, UNBROKEN, process, program, serve
+from tests.support.programs import UNBROKEN, process, serve
 from tests.support.rig import ANSWER, CALL, collect
 from unbroken.commands import demo
 from unbroken.commands.serve import banner
@@ -118,37 +118,6 @@ def test_the_demo_fails_if_the_proxy_does_not_recover(monkeypatch):
     monkeypatch.setattr(demo.logging, "disable", lambda level: None)
     result = CliRunner().invoke(demo.command)
     assert (result.exit_code, "recovered only 0 of 1" in result.output) == (1, True)
-
-
-@pytest.mark.timeout(400)
-@pytest.mark.parametrize("source", ["wheel", "git"])
-def test_the_demo_runs_when_installed_outside_the_checkout(tmp_path, source):
-    if source == "wheel":
-        assert run(sys.executable, "-m", "build", "--wheel", "--outdir", tmp_path, ROOT).returncode == 0
-        [package] = tmp_path.glob("*.whl")
-    elif run(program("git"), "rev-parse", "HEAD", cwd=ROOT).returncode == 0:
-        package = f"git+{ROOT.as_uri()}"
-    else:
-        pytest.skip("needs a git checkout")
-    run(sys.executable, "-m", "venv", "--without-pip", tmp_path / "venv", check=True)
-    run(
-        sys.executable,
-        "-m",
-        "pip",
-        "--python",
-        tmp_path / "venv/bin/python",
-        "install",
-        "--no-compile",
-        package,
-        check=True,
-    )
-    result = run(tmp_path / "venv/bin/unbroken", "demo", cwd=tmp_path)
-    assert result.returncode == 0, result.stderr
-    assert (result.stdout.count("lost:"), result.stdout.count("ok:"), "sealed" in result.stdout) == (
-        3,
-        3,
-        True,
-    )
 
 
 def test_the_injector_can_break_every_dialect_in_its_own_framing():
