@@ -1,7 +1,7 @@
 """One request's API, as a turn uses it."""
 
 from collections.abc import Callable
-from functools import cached_property
+from functools import cached_property, partial
 
 from msgspec.structs import replace
 
@@ -21,17 +21,21 @@ class Answers:
     def __init__(
         self,
         dialect: Dialect | None,
-        spec: StreamSpec | None,
+        spec: Callable[[], StreamSpec] | None,
         explain_404: Callable[[Failure], Problem | None] = lambda failure: None,
         new_stream: Callable[[StreamSpec], Stream] = StreamSpec.build,
     ) -> None:
         self.known = spec is not None
         self.explain_404 = explain_404
-        self._spec = spec
+        self._make_spec = spec
         self._new_stream = new_stream
         self._dialect = dialect or CHAT
         self.content_type = self._dialect.wire.content_type
         self.error_response: Callable[[Problem], tuple[dict[str, str], bytes]] = self._dialect.error_response
+
+    @cached_property
+    def _spec(self) -> StreamSpec | None:
+        return self._make_spec() if self._make_spec else None
 
     @cached_property
     def stream(self) -> Stream:
@@ -39,7 +43,8 @@ class Answers:
         return self._new_stream(self._spec)
 
     def apart(self) -> "Answers":
-        return Answers(self._dialect, self._spec and replace(self._spec, hold=HOLD_ALL, rung=None))
+        held = partial(replace, self._spec, hold=HOLD_ALL, rung=None) if self._spec else None
+        return Answers(self._dialect, held)
 
     def is_stream(self, content_type: str, start: bytes) -> bool:
         spec = self._spec

@@ -138,7 +138,6 @@ def _inspect(call: Call, path: str, body: bytes, limits: Limits) -> None:
         model=(facts.model or model_in_path(path) or "")[:128].encode(errors="replace").decode(),
         side_effects=facts.side_effects or not endpoint.repeatable,
         streaming=facts.streaming and endpoint.repeatable,  # Mistral's /conversations streams in its own way
-        answer_due=dialect.is_answer_due(document),
         continuable=continuable,
         prompt_only=continuable and not by_prefill,
     )

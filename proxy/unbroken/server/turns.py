@@ -3,9 +3,12 @@
 import random
 from functools import partial
 
+from msgspec.structs import replace
+
 from unbroken.config import Limits
 from unbroken.dialects import EDITION, StreamSpec
 from unbroken.dialects.answers import Answers
+from unbroken.dialects.base import Dialect
 from unbroken.dialects.markers import NOBODY
 from unbroken.journal.capture import Tape
 from unbroken.recovery.memory import Pool
@@ -18,22 +21,12 @@ from unbroken.upstreams.outbound import Call
 
 
 def setting_for(call: Call, health: RouteHealth, limits: Limits, held: Pool, tape: Tape | None) -> Setting:
-    route, policy, spec = call.route, call.policy, None
-    if call.dialect and not call.creates:
-        hold = call.rung.hold if call.rung else policy.hold
-        spec = StreamSpec(
-            call.dialect.name,
-            call.facts,
-            hold,
-            policy.seal or Seal.BLOCK,
-            limits.event_size,
-            call.rung,
-            EDITION,
-        )
+    route, dialect = call.route, call.dialect
+    spec = partial(_spec_for, call, dialect, limits) if dialect and not call.creates else None
     explain = partial(explain_404, route.upstreams[0].base_path + call.path)
     usable = call.usable_upstreams()
     return Setting(
-        policy=policy,
+        policy=call.policy,
         limits=limits,
         candidates=[
             Candidate(
@@ -51,11 +44,19 @@ def setting_for(call: Call, health: RouteHealth, limits: Limits, held: Pool, tap
         streaming=call.facts.streaming,
         side_effects=call.facts.side_effects,
         drop_thinking=partial(_drop_thinking, call),
-        api=Answers(call.dialect, spec, explain, tape.stream if tape else StreamSpec.build),
+        api=Answers(dialect, spec, explain, tape.stream if tape else StreamSpec.build),
         health=health,
         held=held,
         random=random.random,
     )
+
+
+def _spec_for(call: Call, dialect: Dialect, limits: Limits) -> StreamSpec:
+    """It reads the whole conversation again, so it is left until the request has gone."""
+    facts, document = call.facts, call.document
+    facts = replace(facts, answer_due=dialect.is_answer_due(document)) if document else facts
+    hold, seal = call.rung.hold if call.rung else call.policy.hold, call.policy.seal or Seal.BLOCK
+    return StreamSpec(dialect.name, facts, hold, seal, limits.event_size, call.rung, EDITION)
 
 
 def _drop_thinking(call: Call) -> bool:
