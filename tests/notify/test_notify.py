@@ -51,6 +51,35 @@ async def test_a_burst_of_lost_turns_is_one_message_with_nothing_of_the_clients(
     assert not any(word in json.dumps(message) for word in ("private", "Hello", "The answer"))
 
 
+@pytest.mark.parametrize(
+    ("status", "error", "told"),
+    [
+        (401, {"code": "invalid_api_key"}, "auth error (status 401 invalid_api_key"),
+        (429, {"code": "insufficient_quota"}, "quota error (status 429 insufficient_quota"),
+        (400, {"message": "Your credit balance is too low, private."}, "quota error (status 400"),
+        (404, {"code": "model_not_found"}, "permanent error (status 404 model_not_found"),
+    ],
+)
+async def test_a_refusal_that_stops_an_agent_is_told(start, inbox, status, error, told):
+    refusal = Act(status=status, body=json.dumps({"error": {"message": "private"} | error}).encode())
+    rig = await start(refusal, top={"notify": inbox.url})
+    await rig.ask()
+    await until(lambda: inbox)
+    assert (inbox.kinds, "private" in json.dumps(inbox)) == (["turn_refused"], False)
+    assert told in inbox[0]["text"]
+
+
+async def test_refusals_that_agents_take_in_their_stride_are_not_told(start, inbox):
+    too_long = Act(status=400, body=b'{"error": {"code": "context_length_exceeded"}}')
+    rig = await start(too_long, Act(status=404), top={"notify": inbox.url})
+    await rig.ask()
+    async with rig.session.get(f"{rig.url}/v1/models") as response:
+        await response.read()
+    records = [await rig.record(1), await rig.record(2)]
+    await rig.proxy.notifier.close()
+    assert ([record.outcome for record in records], inbox) == (["provider_error"] * 2, [])
+
+
 async def test_what_follows_a_message_soon_waits_for_the_next(start, inbox, monkeypatch):
     monkeypatch.setattr(notify, "LEAST_GAP", 3600)
     rig = await start(Act(ANSWER, Fault("reset", "text")), breaker=False, top={"notify": inbox.url})

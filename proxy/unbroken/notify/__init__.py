@@ -1,4 +1,4 @@
-"""Tells someone who is not watching when turns are lost or kept waiting."""
+"""Tells someone who is not watching when turns are lost, refused or kept waiting."""
 
 import asyncio
 import time
@@ -10,6 +10,7 @@ import msgspec
 from unbroken.config import Config
 from unbroken.journal.advice import remedy_for
 from unbroken.notify.receivers import deliver
+from unbroken.recovery.failures import Verdict
 from unbroken.server.services import Services
 from unbroken.telemetry.logs import describe_failure, log
 from unbroken.telemetry.record import Observer, Outcome, Record, Stage
@@ -57,6 +58,9 @@ class Notifier(Observer):
             advice = f"; {remedy.saves('it')}" if remedy else ""
             text = f"A turn was lost{_trouble(record)}{advice}."
             self._note("turn_lost", record.route, text, None, record.id)
+        elif record.dialect and record.refusal not in (None, Verdict.CONTEXT_LENGTH):  # agents compact
+            text = f"The provider refused a turn: {record.refusal} error{_trouble(record)}."
+            self._note("turn_refused", record.route, text, None, record.id)
         elif record.upstream and record.attempts:
             self._answered(record, record.attempts[0].upstream, record.upstream)
 

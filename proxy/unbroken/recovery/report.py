@@ -5,7 +5,7 @@ from enum import StrEnum
 import msgspec
 
 from unbroken.recovery.events import Usage
-from unbroken.recovery.failures import Cause, Failure, Phase, Reason
+from unbroken.recovery.failures import Cause, Failure, Phase, Reason, Verdict
 
 _MOST_STAGES = 64
 _STREAMS = ("text/event-stream", "application/x-ndjson", "application/vnd.amazon.eventstream")
@@ -77,6 +77,8 @@ class Report(msgspec.Struct, omit_defaults=True, kw_only=True):
     outcome: Outcome | None = None
     reason: Reason | None = None
     """Why it was not re-issued."""
+    refusal: Verdict | None = None
+    """The kind of the permanent error that the client was given."""
     upstream: str | None = None
     """Who answered."""
     sealed: int = 0

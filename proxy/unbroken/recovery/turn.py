@@ -327,7 +327,8 @@ class Turn:
             self._client.take_after_all(flawed, self._attempts, now)
             self._close(Outcome.PROVIDER_ERROR, now)
             return self._client.finish(flawed, success=False)
-        self._close(Outcome.PROVIDER_ERROR if shown and shown.failure.is_refusal else Outcome.FAILED, now)
+        self._report.refusal = shown.failure.verdict if shown and shown.failure.is_refusal else None
+        self._close(Outcome.PROVIDER_ERROR if self._report.refusal else Outcome.FAILED, now)
         return self._blame.tell(reason, self._attempts, self._holding.lifted_at, retry_after, now)
 
     def _close(self, outcome: Outcome, now: float) -> None:
