@@ -29,8 +29,9 @@ async def test_a_cut_after_a_lead_in_needs_the_default_hold(start):
 
 async def test_a_status_comes_in_the_apis_own_shape(start):
     with faults("--how", 429, "--rate", 1) as url:
-        result = await (await start(url)).ask("anthropic")
-    assert (result.status, result.json["error"]["type"]) == (429, "rate_limit_error")
+        results = [await (await start(url)).ask(api) for api in ("anthropic", "chat", "responses")]
+    assert {(each.status, each.json["error"]["type"]) for each in results} == {(429, "rate_limit_error")}
+    assert results[1].json["error"]["code"] == "rate_limit_exceeded"
 
 
 async def test_a_call_that_is_not_streamed_is_cut_half_way(start):

@@ -3,11 +3,14 @@ import shutil
 import sqlite3
 from contextlib import closing
 
+import pytest
+
 from tests.support.journal import unbroken
 from tests.support.programs import ROOT
 from tests.support.rig import ANSWER, CALL, again
-from unbroken.faults.provider import Act
+from unbroken.faults.provider import Act, Fault
 from unbroken.faults.scripts.endings import FLAWS
+from unbroken.server import turns
 
 
 async def test_what_the_first_release_captured_verifies_although_labels_and_endings_have_changed(tmp_path):
@@ -47,3 +50,21 @@ async def test_todays_captures_of_flawed_endings_verify(start, tmp_path):
         await rig.proxy.services.journal.flush()
         result = await unbroken("verify", record.id, "--journal", path)
         assert (record.outcome, result.exit_code) == (outcome, 0), result.output
+
+
+@pytest.mark.parametrize("api", ["chat", "responses"])
+@pytest.mark.parametrize(
+    ("edition", "kind"), [(2, b"invalid_request_error"), (turns.EDITION, b"rate_limit_error")]
+)
+async def test_a_429_in_an_open_stream_verifies_under_its_editions_name(
+    start, tmp_path, monkeypatch, api, edition, kind
+):
+    monkeypatch.setattr(turns, "EDITION", edition)
+    path, spent = tmp_path / "journal.db", Act(status=429, body=b'{"error": {"code": "insufficient_quota"}}')
+    journal = {"store": str(path), "capture": True}
+    rig = await start(Act(ANSWER, Fault("reset", "thinking")), spent, top={"journal": journal})
+    assert b'"type":"%s","param":null,"code":"insufficient_quota"' % kind in (await rig.ask(api)).body
+    record = await rig.record()
+    await rig.proxy.services.journal.flush()
+    result = await unbroken("verify", record.id, "--journal", path)
+    assert result.exit_code == 0, result.output

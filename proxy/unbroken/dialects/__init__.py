@@ -44,7 +44,7 @@ _ENDPOINTS = [
 verdicts.learn(dialect.error_names for dialect in _ALL)
 
 
-EDITION = 2
+EDITION = 3
 """Of the labels and the rule. A capture is replayed by the edition that made it."""
 
 
@@ -71,7 +71,7 @@ class StreamSpec(msgspec.Struct, frozen=True):
         dialect = DIALECTS[self.dialect]
         envelope, prompt_only = dialect.envelope(self.facts), self.facts.prompt_only
         envelope.text = [] if self.facts.continuable else None
-        envelope.first_edition = self.edition == 1
+        envelope.first_edition, envelope.names_rate_limits = self.edition == 1, self.edition >= 3
         return Stream(self.reader, envelope, self.hold, self.seal, self.max_event, self.rung, prompt_only)
 
 

@@ -118,6 +118,8 @@ class Envelope(ABC):
     """The pieces of text that the client has, for as long as a continuation would make a valid message."""
     first_edition = False
     """As for a `Reader`."""
+    names_rate_limits = True
+    """Before the third edition, a 429 in OpenAI's APIs was called an invalid request."""
     unread = b""
     """The latest delta that left without `send`."""
     _trim: Callable[[str], str] | None = None

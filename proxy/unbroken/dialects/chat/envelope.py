@@ -15,9 +15,11 @@ _REASONING = ("reasoning_content", "reasoning", "reasoning_details", "thinking_b
 _NO_HEAD = {"id": "", "object": "chat.completion.chunk", "created": 0, "model": ""}
 
 
-def error_body(problem: Problem) -> Json:
-    kind = "server_error" if problem.status >= 500 else "invalid_request_error"
-    return {"error": {"message": problem.message, "type": kind, "param": None, "code": problem.code or kind}}
+def error_body(problem: Problem, names_rate_limits: bool = True) -> Json:
+    kind = code = "server_error" if problem.status >= 500 else "invalid_request_error"
+    if problem.status == 429 and names_rate_limits:
+        kind, code = "rate_limit_error", "rate_limit_exceeded"
+    return {"error": {"message": problem.message, "type": kind, "param": None, "code": problem.code or code}}
 
 
 class ChatEnvelope(Envelope):
@@ -63,7 +65,7 @@ class ChatEnvelope(Envelope):
         return self._chunk(0, {}, head=head)
 
     def error(self, problem: Problem) -> bytes:
-        return self._wire.encode(error_body(problem))
+        return self._wire.encode(error_body(problem, self.names_rate_limits))
 
     def join(self, trim: Callable[[str], str]) -> bytes:
         self._splicing = True

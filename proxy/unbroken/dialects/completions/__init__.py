@@ -121,7 +121,7 @@ class CompletionEnvelope(Envelope):
         return b": keep-alive\n\n"
 
     def error(self, problem: Problem) -> bytes:
-        return self._wire.encode(error_body(problem))
+        return self._wire.encode(error_body(problem, self.names_rate_limits))
 
 
 class Completions(Dialect):
