@@ -46,3 +46,31 @@ def test_a_projects_own_gateway_is_not_overridden(laptop):
     settings = json.dumps({"env": {"ANTHROPIC_BASE_URL": "https://gw.test"}})
     project = laptop.write("project/.claude/settings.local.json", settings).parents[1]
     assert run("claude", "hi", cwd=project).stdout == "hi\n"
+
+
+@pytest.mark.parametrize(
+    ("exported", "between", "route"),
+    [
+        ("", [], "anthropic"),
+        ("http://127.0.0.1:1/team", [*UNBROKEN, "run", "--"], "to-127-0-0-1-1/team"),
+        ("", ["/usr/bin/env", "ANTHROPIC_BASE_URL=http://127.0.0.1:2"], "to-127-0-0-1-2"),
+    ],
+    ids=["no gateway", "a gateway and two runs", "a gateway set inside"],
+)
+def test_setup_inside_a_run_does_not_take_its_port_for_a_gateway(
+    laptop, monkeypatch, exported, between, route
+):
+    settings = laptop.write(".claude/settings.json", "{}")
+    if exported:
+        monkeypatch.setenv("ANTHROPIC_BASE_URL", exported)
+    done = run(*between, *UNBROKEN, "setup", "--yes", "--no-service", cwd=laptop.home)
+    assert done.returncode == 0, done.stderr
+    assert json.loads(settings.read_text())["env"]["ANTHROPIC_BASE_URL"] == f"{laptop.url}/{route}"
+
+
+def test_doctor_inside_a_run_says_what_it_says_outside(laptop):
+    laptop.write(".claude/settings.json", "{}")
+    laptop.point()
+    inside = run(*UNBROKEN, "doctor", cwd=laptop.home).stdout
+    assert "its settings point at /anthropic" in inside
+    assert inside == laptop.run("doctor").stdout

@@ -11,6 +11,7 @@ from unbroken.commands.setup import agents_argument
 from unbroken.config import Config
 from unbroken.doctor import Finding, Grade, checks
 from unbroken.doctor.launches import RETRACTING
+from unbroken.launch.outside import step_outside
 from unbroken.recovery.policy import Policy
 from unbroken.setup import probe
 from unbroken.setup.agents import AGENTS, Agent, chosen
@@ -30,6 +31,7 @@ def command(names: tuple[str, ...]) -> None:
 
     AGENT is claude, codex, gemini or opencode. The default is all that are installed.
     """
+    step_outside()
     logging.disable(logging.WARNING)
     failures = 0
     for finding in _examine(chosen(names)):

@@ -17,6 +17,7 @@ from unbroken.config.model import ROOT
 from unbroken.launch.agents import point
 from unbroken.launch.child import exit_like, supervise
 from unbroken.launch.detours import Detours
+from unbroken.launch.outside import undoable
 from unbroken.launch.past_service import is_set_up, point_past_service
 from unbroken.launch.tally import Tally
 from unbroken.launch.timeouts import outlasting
@@ -75,7 +76,7 @@ async def _run(words: Sequence[str], config: Config, tally: Tally) -> int:
         server.proxy.configure(settings_for(server.proxy.config, routes, longest_wait))
         server.proxy.services.observers.append(tally)
         try:
-            status = await supervise(launch.command, launch.environment)
+            status = await supervise(launch.command, undoable(launch.environment))
         except FileNotFoundError:
             raise NotFoundError(f"{words[0]}: command not found") from None
         except OSError as error:

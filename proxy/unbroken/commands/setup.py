@@ -6,6 +6,7 @@ from collections.abc import Iterable
 import click
 
 from unbroken import __version__
+from unbroken.launch.outside import step_outside
 from unbroken.setup import SetupError, probe
 from unbroken.setup.agents import AGENTS, chosen
 from unbroken.setup.files import short
@@ -32,6 +33,7 @@ def command(names: tuple[str, ...], yes: bool, no_service: bool, undo: bool) -> 
 
     AGENT is claude, codex, gemini or opencode. The default is all that are installed.
     """
+    step_outside()
     service = None if no_service else find_service()
     if not (service or no_service or undo):
         raise SetupError(f"there is neither systemd nor launchd here. {_BY_HAND}")
