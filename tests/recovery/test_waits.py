@@ -5,9 +5,10 @@ import asyncio
 import pytest
 
 from tests.recovery.test_errors import error
-from tests.support.rig import ANSWER, until
-from tests.support.simulation import REFUSED, World, play, says
+from tests.support.rig import ANSWER, CALL, again, until
+from tests.support.simulation import REFUSED, RESET, World, play, says
 from tests.upstreams.test_credentials import RENEWS, REVOKED, SPENT, pool
+from tests.upstreams.test_foreign_thinking import foreign, rejection
 from unbroken.faults.provider import Act, Provider
 from unbroken.faults.scripts import APIS
 from unbroken.upstreams import breaker
@@ -40,6 +41,33 @@ def test_a_rate_limit_or_a_chosen_backoff_keeps_the_slower_pace(trouble, retry):
     played = ride_out(trouble, 200, retry=retry)
     *_, before, last = played.record.attempts
     assert (played.result.says(ANSWER), last.start - before.start >= 15) == (True, True)
+
+
+@pytest.mark.parametrize("outage", [[REFUSED], error(529), error(429)])
+@pytest.mark.parametrize("refusals", [4, 7])
+@pytest.mark.parametrize("how", [RESET, None])
+def test_an_outage_leaves_a_request_its_retries_for_a_cut(outage, refusals, how):
+    cut, whole = says("chat", CALL, "thinking", how), says("chat", again(CALL))
+    played = World(hold="all").play(*[outage] * refusals, cut, whole, agent=CLAUDE_CODE)
+    assert played.result.says(CALL)
+    played = World(hold="all").play(*[outage] * refusals, cut, agent=CLAUDE_CODE)
+    assert (played.record.reason, len(played.requests)) == ("regenerations", refusals + 3)
+
+
+@pytest.mark.parametrize(("upstreams", "refusal"), [(pool(2), SPENT), (2, error(400))])
+def test_an_upstream_that_drops_out_during_an_outage_does_not_end_the_wait(upstreams, refusal):
+    world = World(upstreams)
+
+    def script(request):
+        return refusal if request.upstream and world.now > 30 else GOOD if world.now > 100 else error(529)
+
+    assert world.play(script, agent=CLAUDE_CODE).result.says(ANSWER)
+
+
+async def test_an_outage_leaves_a_request_its_retry_without_foreign_thinking(start):
+    acts = *[Act(status=503)] * 6, rejection("responses"), Act(ANSWER)
+    rig = await start(*acts, retry={"backoff": "1ms"}, breaker={"cooldown": "1ms"})
+    assert (await rig.ask("responses", {"User-Agent": CODEX}, **foreign("responses"))).says(ANSWER)
 
 
 @pytest.mark.parametrize("other", [REVOKED, SPENT, RENEWS])

@@ -60,6 +60,8 @@ class Plan:
         self._side_effects = side_effects
         self._random = random
         self._attempts = 0
+        self._lost_to_outage = 0
+        """Those of the attempts that a patient request has back for any other trouble."""
         self._regenerations = self._free_seals = 0
         self._probe_next = self._mended = False
         self._endless = False
@@ -169,7 +171,7 @@ class Plan:
             return Reason.SEALED
         if produced and self._regenerations >= self._retry.regenerations:
             return Reason.REGENERATIONS
-        if self._attempts >= self._retry.attempts:
+        if self._attempts - self._lost_to_outage >= self._retry.attempts:
             return Reason.ATTEMPTS
         return None
 
@@ -186,7 +188,8 @@ class Plan:
         if failure.cause is Cause.STALE_CONNECTION:
             self._attempts -= not self.probing
             return None
-        self._attempts += self.probing and not failure.providers_fault  # it told the breaker nothing
+        counted = not (self.probing and failure.providers_fault)  # any other probe told the breaker nothing
+        self._attempts += self.probing and counted
         if self._another_key_is_left(failure) and not self.candidates[self.current].failures:
             self._attempts -= 1  # or a pool could be no larger than `retry.attempts`
         if failure.renews and self.fits(failure.retry_after or 0.0):
@@ -204,8 +207,12 @@ class Plan:
         order = self._preference(failure, exposure)
         if not order:
             return Reason.PERMANENT
-        reason = self.spent(exposure, produced, sealed)
         probe = self._patient(failure, produced)
+        self._lost_to_outage += probe and counted
+        used = self._attempts if probe else self._attempts - self._lost_to_outage
+        reason = self.spent(exposure, produced, sealed)
+        if not reason and used >= self._retry.attempts:
+            reason = Reason.ATTEMPTS
         if reason and not (reason is Reason.ATTEMPTS and probe):
             return reason
 
@@ -214,7 +221,7 @@ class Plan:
             if not self.fits(self.candidates[upstream].ready_at - now):
                 continue
             # A request's first retry is free, and so is its first attempt on each fallback.
-            free = self._attempts < 2 or not self.candidates[upstream].failures or not self._retry.budget
+            free = used < 2 or not self.candidates[upstream].failures or not self._retry.budget
             if reason is None and not (free or may_retry(upstream)):
                 reason = Reason.BUDGET
             if reason is None or probe:
