@@ -72,7 +72,9 @@ class StreamSpec(msgspec.Struct, frozen=True):
         envelope, prompt_only = dialect.envelope(self.facts), self.facts.prompt_only
         envelope.text = [] if self.facts.continuable else None
         envelope.first_edition, envelope.names_rate_limits = self.edition == 1, self.edition >= 3
-        return Stream(self.reader, envelope, self.hold, self.seal, self.max_event, self.rung, prompt_only)
+        return Stream(
+            self.reader, envelope, self.hold, self.seal, self.max_event, self.rung, prompt_only, self.edition
+        )
 
 
 def find_endpoint(path: str, query: str = "", body: bytes = b"") -> Endpoint | None:

@@ -31,8 +31,7 @@ class Rung(StrEnum):
         return self in (Rung.RETRACT_MESSAGE, Rung.RETRACT_TEXT)
 
     def new_lead_in(self) -> "LeadIn | None":
-        most = {Rung.LEAD_IN: LEAD_IN_CHARACTERS, Rung.LIVE: 0}.get(self)
-        return None if most is None else LeadIn(most)
+        return None if self is Rung.HELD else LeadIn(0 if self is Rung.LIVE else LEAD_IN_CHARACTERS)
 
 
 class LeadIn:

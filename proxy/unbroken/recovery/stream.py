@@ -48,9 +48,11 @@ class Stream:
         seal: Seal,
         max_event: int,
         rung: Rung | None,
-        prompt_only: bool = False,
+        prompt_only: bool,
+        edition: int,
     ) -> None:
         self._prompt_only = prompt_only
+        self._edition = edition
         self._hold = hold
         self._rung = rung
         self._retracts = bool(rung and rung.retracts)
@@ -321,9 +323,15 @@ class Stream:
 
     def _rung_holds(self, event: Event, now: float) -> bool:
         labels = event.labels
+        if self.set_aside and self._rung and labels & (THINKING | ANSWER) == THINKING and self._edition > 2:
+            return True  # a retry that is cut while it thinks must not cost the ending that it replaces
         if self._retracts:
-            return bool(labels & CLOSING) and not self.delivered & _FINAL
-        if self._lead_in is None or self.gate.committed:
+            if self.delivered & _FINAL or not self.seen & CLOSING:
+                return False
+            if labels & CLOSING or self._edition < 3:
+                return bool(labels & CLOSING)
+            # A second text would let the first one's end out, so it waits as a lead-in does.
+        if self._lead_in is None or (self.gate.committed and not self._retracts):
             return False
         if labels & TOOL:
             self._lead_in.restart()  # so the time that a call takes never releases the text before it
