@@ -41,8 +41,8 @@ def test_a_stall_in_thinking_ends_at_the_idle_timer_and_the_client_is_kept_alive
 
 def test_after_delivered_text_a_stall_is_neither_hidden_nor_reissued():
     played = play(says("chat", ANSWER, "text", None), hold="tools")
-    assert played.story == story("0s request 0, 0s head 200, 0s send, 360s close 0, 360s send, 360s abort")
-    assert [seconds for seconds, _ in played.writes if 1 < seconds < 359] == []
+    assert played.story == story("0s request 0, 0s head 200, 0s send, 720s close 0, 720s send, 720s abort")
+    assert [seconds for seconds, _ in played.writes if 1 < seconds < 719] == []
 
 
 @pytest.mark.parametrize(

@@ -130,6 +130,10 @@ class Attempt:
         """For how long the upstream had said nothing when this failed."""
         return self.answered - self.started if self.is_error else now - self.watchdog.last_output
 
+    def slept(self, seconds: float, now: float) -> None:
+        self.watchdog.excuse(seconds, now)
+        self._silences.clear()  # bytes can come before this news, and the sleep would pass for a habit
+
     def lose(self) -> None:
         self.record.lost, self.record.phase = True, self.phase
         self.record.discarded = self.record.bytes if self.produced else 0
@@ -148,7 +152,7 @@ class Attempt:
             self.headers["Content-Length"] = str(len(marked))
         return {stored: stored for stored in ids}
 
-    def situation(self, retry_possible: bool = True, budget_spent: bool = False) -> Situation:
+    def situation(self, retry_possible: bool = True) -> Situation:
         stream = self.stream
         reader = stream and stream.reader
         flowing = bool(stream and (stream.latest & DELTA or stream.white_space.endless))
@@ -160,7 +164,6 @@ class Attempt:
             produced=self.produced,
             hidden_thinking=bool(reader and reader.thinking_open and not flowing),
             retry_possible=retry_possible,
-            budget_spent=budget_spent and self.expects_events,
         )
 
     @property

@@ -4,6 +4,7 @@ from msgspec.structs import replace
 
 from unbroken.recovery.attempt import NOT_A_STREAM, Attempt
 from unbroken.recovery.failures import Cause, Failure, Verdict
+from unbroken.recovery.memory import Share
 from unbroken.recovery.messages import Answered, Ended, Unanswered
 from unbroken.recovery.report import AttemptRecord
 from unbroken.recovery.setting import Setting
@@ -20,6 +21,7 @@ class Hedge:
         self.upstream = upstream
         self.heard: list[Answered | bytes | Ended] = []
         self.failure: Failure | None = None
+        self.share = Share(setting.held)
         self._complete = False
         self._setting = setting
 
@@ -36,6 +38,8 @@ class Hedge:
             attempt.note_output(now)
         if attempt.record.bytes > self._setting.limits.hold_size:
             self.failure = Failure(Cause.OVERSIZE, Verdict.PERMANENT, code="hold_size")
+        elif self.share.resize(attempt.record.bytes + sum(attempt.held)) > self._setting.limits.holds_size:
+            self.failure = Failure(Cause.OVERSIZE, Verdict.PERMANENT, code="holds_size")
         elif isinstance(news, Ended) or attempt.over:
             _, failure = attempt.end(news.cut if isinstance(news, Ended) else None)
             self.failure = failure or (None if attempt.stream else NOT_A_STREAM)

@@ -66,6 +66,7 @@ class Plan:
         self._probe_next = self._mended = False
         self._endless = False
         """No error of ours would make a tireless client wait for the network as long as it does by itself."""
+        self._tireless = policy.tireless_client
         self._hedges_left = 1
         self.probing = False
         """Whether the current attempt is a probe, which `retry.attempts` does not count."""
@@ -197,7 +198,7 @@ class Plan:
         if not (failure.transient or self._may_pass_over(failure)):
             return Reason.PERMANENT
         if produced or self.speaks_for_first(failure):  # a fallback may just be switched off
-            self._endless = self._policy.tireless_client and failure.cause is Cause.CONNECT
+            self._endless = self._tireless and failure.cause is Cause.CONNECT
         if self._endless:
             self.wait_left = max(self.wait_left, PATIENT_WAIT + self._retry.max_backoff)
         if reason := self.unsafe(exposure, started=not failure.never_started):
@@ -265,6 +266,7 @@ class Plan:
 
     def note(self, failure: Failure, now: float) -> None:
         candidate = self.candidates[self.current]
+        self._tireless &= not failure.passes_as_it_came  # directly, the client would have had that answer
         candidate.failures += 1
         candidate.stalls += failure.cause in STALLS
         candidate.usable = failure.transient

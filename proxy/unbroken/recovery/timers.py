@@ -30,7 +30,6 @@ class Situation(msgspec.Struct, frozen=True):
     produced: bool = False
     hidden_thinking: bool = False
     retry_possible: bool = True
-    budget_spent: bool = False
 
 
 class Watchdog:
@@ -71,7 +70,9 @@ class Watchdog:
         if now.streaming and now.retry_possible and not (now.produced or now.hidden_thinking):
             running.append((self._started, limits.first_output, Cause.FIRST_OUTPUT))
 
-        scale = 2.0 ** min(self._stalls + now.budget_spent, 16)
+        # To stop a stream that nothing can replace is to lose it, so that waits longer than SDKs do.
+        irreplaceable = now.streaming and not (now.retry_possible or now.complete)
+        scale = 2.0 ** min(self._stalls + irreplaceable, 16)
         deadlines = [(since + limit * scale, cause) for since, limit, cause in running if limit]
         return min(deadlines, default=(math.inf, Cause.PROGRESS))
 

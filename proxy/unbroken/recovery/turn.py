@@ -74,7 +74,7 @@ class Turn:
                 if self._waiting_since is not None:
                     self._waiting_since += seconds
                 for running in filter(None, (attempt, self._hedge.attempt if self._hedge else None)):
-                    running.watchdog.excuse(seconds, now)
+                    running.slept(seconds, now)
             case m.ClientFellBehind():
                 self._behind_since = now
             case m.ClientCaughtUp():
@@ -152,6 +152,8 @@ class Turn:
 
     def _follow(self, attempt: Attempt, now: float) -> None:
         self.attempt, self._labels = attempt, 0
+        if self._setting.policy.tireless_client:  # or a long wait for the network would use up `hold_time`
+            self._client.pacer.last_content = now
         self._enter(Stage.WAITING, now)
         self._wake(now + attempt.watchdog.shortest)
 
@@ -261,9 +263,7 @@ class Turn:
     def _situation(self, attempt: Attempt) -> Situation:
         exposure = self._client.exposure
         spent = self._plan.spent(exposure, attempt.produced, self._client.sealed)
-        return attempt.situation(
-            retry_possible=not (spent or self._plan.unsafe(exposure)), budget_spent=bool(spent)
-        )
+        return attempt.situation(retry_possible=not (spent or self._plan.unsafe(exposure)))
 
     def _wake(self, time: float) -> None:
         if time < self._wake_at:
@@ -300,6 +300,7 @@ class Turn:
     def _drop_hedge(self, now: float) -> None:
         if hedge := self._hedge:
             self._hedge = None
+            hedge.share.resize(0)
             if not hedge.failure:
                 hedge.attempt.lose()
             self._stop(hedge.attempt, now, hedge.failure)
@@ -307,6 +308,7 @@ class Turn:
 
     def _promote(self, hedge: Hedge, now: float) -> None:
         self._hedge, self._plan.current = None, hedge.upstream
+        hedge.share.resize(0)
         self._follow(hedge.afresh(now), now)
         for news in hedge.heard:
             if isinstance(news, bytes):

@@ -134,6 +134,8 @@ class ChatReader(JsonReader[Body]):
                 said = msgspec.convert(choice.get("message") or {}, Delta)
             except msgspec.ValidationError:
                 return False
+            # Each is a call of its own, even where all have the same id, or none.
+            said.tool_calls = [call | {"index": n} for n, call in enumerate(said.tool_calls or ())]
             labels = self._delta(said, place)
             self.ending.labels |= labels
             text = text_in(said.content or "")
