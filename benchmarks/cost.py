@@ -61,8 +61,8 @@ async def steady_streams(contender, source, streams):
 
 
 async def first_event(contender, source, size, tls=False):
-    """Milliseconds. The provider gives a whole answer at once, so that answer is short."""
-    workload = replace(agent_turn(2, 2, 2) if tls else plain(2), size=size)
+    """Milliseconds. Plain text is held as a lead-in until its end, so it is short."""
+    workload = replace(agent_turn() if tls else plain(2), size=size)
     source.script("chat", workload.reply, 0)
     return await load.first_event(contender.port, request_for(contender, workload), seconds=1.5) * 1000
 

@@ -45,8 +45,15 @@ class Source:
             yield self
 
     def script(self, api, reply, interval):
-        """`interval` is the seconds between a stream's events; at 0, all leave at once."""
-        self._writes = [b"%x\r\n%b\r\n" % (len(piece.data), piece.data) for piece in APIS[api].pieces(reply)]
+        """`interval` is the seconds between a stream's events.
+
+        At 0, all leave at once; but if there is thinking, what follows its first token comes 2 ms later.
+        """
+        pieces = APIS[api].pieces(reply)
+        self._at_once = next(
+            (n + 1 for n, piece in enumerate(pieces) if piece.part == "thinking"), len(pieces)
+        )
+        self._writes = [b"%x\r\n%b\r\n" % (len(piece.data), piece.data) for piece in pieces]
         self._writes[0] = _HEAD + self._writes[0]
         self._writes[-1] += b"0\r\n\r\n"
         self._interval = round(interval * 1000)
@@ -59,7 +66,9 @@ class Source:
 
     def begin(self, transport):
         if not self._interval:
-            transport.write(b"".join(self._writes))
+            transport.write(b"".join(self._writes[: self._at_once]))
+            if rest := self._writes[self._at_once :]:
+                self._loop.call_later(0.002, transport.write, b"".join(rest))
             return
         self._started += 1
         offset = 1 + self._started * 7919 % self._interval

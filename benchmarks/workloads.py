@@ -53,6 +53,6 @@ def plain(events=200, size=1000):
     return Workload(Reply(text=tokens(events)), size)
 
 
-def agent_turn(thinking=100, lead_in=20, arguments=180):
-    call = ToolCall("read0", {"path": _CODE * (arguments // 10)}, pieces=arguments)
-    return Workload(Reply(tokens(thinking), tokens(lead_in), call), size=10**5, tools=20, tls=True)
+def agent_turn():
+    call = ToolCall("read0", {"path": _CODE * 18}, pieces=180)
+    return Workload(Reply(tokens(100), tokens(20), call), size=10**5, tools=20, tls=True)
