@@ -1,6 +1,8 @@
 """The providers' APIs, free of I/O. A request's dialect follows from the ending of its path."""
 
 import re
+from collections.abc import Callable
+from functools import partial
 from urllib.parse import quote, unquote
 
 import msgspec
@@ -46,6 +48,7 @@ verdicts.learn(dialect.error_names for dialect in _ALL)
 
 EDITION = 3
 """Of the labels and the rule. A capture is replayed by the edition that made it."""
+Question = Callable[[], bool]
 
 
 class StreamSpec(msgspec.Struct, frozen=True):
@@ -60,20 +63,21 @@ class StreamSpec(msgspec.Struct, frozen=True):
     edition: int = 1
     """The first one's captures do not name it."""
 
-    def reader(self, mark: str = "") -> Reader:
+    def reader(self, mark: str = "", is_answer_due: Question | None = None) -> Reader:
         reader = DIALECTS[self.dialect].reader(self.facts, mark)
-        reader.ending.answer_due = self.facts.answer_due
+        reader.ending.is_answer_due = is_answer_due or (lambda: self.facts.answer_due)
         if self.edition == 1:
             reader.use_first_edition()
         return reader
 
-    def build(self) -> Stream:
+    def build(self, is_answer_due: Question | None = None) -> Stream:
         dialect = DIALECTS[self.dialect]
         envelope, prompt_only = dialect.envelope(self.facts), self.facts.prompt_only
         envelope.text = [] if self.facts.continuable else None
         envelope.first_edition, envelope.names_rate_limits = self.edition == 1, self.edition >= 3
+        reader = partial(self.reader, is_answer_due=is_answer_due)
         return Stream(
-            self.reader, envelope, self.hold, self.seal, self.max_event, self.rung, prompt_only, self.edition
+            reader, envelope, self.hold, self.seal, self.max_event, self.rung, prompt_only, self.edition
         )
 
 

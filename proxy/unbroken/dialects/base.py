@@ -45,7 +45,7 @@ class Facts(msgspec.Struct, frozen=True, omit_defaults=True):
     prompt_only: bool = False
     """It is `continuable`, but not by a prefill."""
     answer_due: bool = False
-    """It ends in a user's message, so an ending with no answer is a failure."""
+    """It ends in a user's message, so an ending with no answer is a failure. Only captures note it."""
 
 
 class Dialect(ABC):

@@ -8,8 +8,9 @@ from hashlib import sha256
 from typing import Any, cast
 
 import msgspec
+from msgspec.structs import replace
 
-from unbroken.dialects import StreamSpec
+from unbroken.dialects import Question, StreamSpec
 from unbroken.recovery.failures import Failure, Problem
 from unbroken.recovery.memory import Share
 from unbroken.recovery.policy import Limits
@@ -129,7 +130,9 @@ class Tape:
         self._limits = limits
         self._share = share
 
-    def stream(self, spec: StreamSpec) -> Stream:
+    def stream(self, spec: StreamSpec, is_answer_due: Question | None) -> Stream:
+        if is_answer_due:  # a replay has no request to ask
+            spec = replace(spec, facts=replace(spec.facts, answer_due=is_answer_due()))
         self._capture.spec = spec
         return cast(Stream, _TapedStream(spec.build(), self._note))
 

@@ -10,6 +10,7 @@ has no answer, though one is due                     one          as it came
 
 import json
 import re
+from collections.abc import Callable
 from enum import Enum, auto
 
 import msgspec
@@ -70,7 +71,7 @@ class Ending:
     """What one attempt has said that bears on whether it is an answer."""
 
     def __init__(self) -> None:
-        self.answer_due = False
+        self.is_answer_due: Callable[[], bool] = lambda: False
         """Whether the request ends in a user's message. After a tool's result, silence is an answer."""
         self.answered = False
         """Whether more than thinking and white space has come."""
@@ -131,7 +132,7 @@ class Ending:
             return Failure(Cause.BROKEN_CALL, code="CallMissing")
         if self.calls_are_whole is False:
             return Failure(Cause.BROKEN_CALL, code="ArgumentsNotJson")
-        if not self.answered and (self.answer_due or more_may_follow):
+        if not self.answered and (more_may_follow or self.is_answer_due()):
             return Failure(Cause.NO_ANSWER)
         return None
 

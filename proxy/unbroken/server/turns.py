@@ -3,12 +3,9 @@
 import random
 from functools import partial
 
-from msgspec.structs import replace
-
 from unbroken.config import Limits
 from unbroken.dialects import EDITION, StreamSpec
 from unbroken.dialects.answers import Answers
-from unbroken.dialects.base import Dialect
 from unbroken.dialects.markers import NOBODY
 from unbroken.journal.capture import Tape
 from unbroken.recovery.memory import Pool
@@ -21,12 +18,23 @@ from unbroken.upstreams.outbound import Call
 
 
 def setting_for(call: Call, health: RouteHealth, limits: Limits, held: Pool, tape: Tape | None) -> Setting:
-    route, dialect = call.route, call.dialect
-    spec = partial(_spec_for, call, dialect, limits) if dialect and not call.creates else None
+    route, policy, spec = call.route, call.policy, None
+    if call.dialect and not call.creates:
+        hold = call.rung.hold if call.rung else policy.hold
+        spec = StreamSpec(
+            call.dialect.name,
+            call.facts,
+            hold,
+            policy.seal or Seal.BLOCK,
+            limits.event_size,
+            call.rung,
+            EDITION,
+        )
+    is_answer_due = partial(_is_answer_due, call) if call.document else None
     explain = partial(explain_404, route.upstreams[0].base_path + call.path)
     usable = call.usable_upstreams()
     return Setting(
-        policy=call.policy,
+        policy=policy,
         limits=limits,
         candidates=[
             Candidate(
@@ -44,19 +52,16 @@ def setting_for(call: Call, health: RouteHealth, limits: Limits, held: Pool, tap
         streaming=call.facts.streaming,
         side_effects=call.facts.side_effects,
         drop_thinking=partial(_drop_thinking, call),
-        api=Answers(dialect, spec, explain, tape.stream if tape else StreamSpec.build),
+        api=Answers(call.dialect, spec, is_answer_due, explain, tape.stream if tape else StreamSpec.build),
         health=health,
         held=held,
         random=random.random,
     )
 
 
-def _spec_for(call: Call, dialect: Dialect, limits: Limits) -> StreamSpec:
-    """It reads the whole conversation again, so it is left until the request has gone."""
-    facts, document = call.facts, call.document
-    facts = replace(facts, answer_due=dialect.is_answer_due(document)) if document else facts
-    hold, seal = call.rung.hold if call.rung else call.policy.hold, call.policy.seal or Seal.BLOCK
-    return StreamSpec(dialect.name, facts, hold, seal, limits.event_size, call.rung, EDITION)
+def _is_answer_due(call: Call) -> bool:
+    """It reads the whole conversation again, so it is asked only when no answer has come."""
+    return bool(call.dialect and call.document and call.dialect.is_answer_due(call.document))
 
 
 def _drop_thinking(call: Call) -> bool:
