@@ -155,7 +155,7 @@ async def _program(
     folder: Path, command: list[Any], variables: dict[str, str], up: str
 ) -> AsyncIterator[str]:
     """A server that takes `--host` and `--port`, once it answers at the path `up`."""
-    _require(os.access(command[0], os.X_OK), f"{command[0]} is not installed; see docs/recipes.md")
+    _require(os.access(command[0], os.X_OK), f"{command[0]} is not installed; `make recipes` installs it")
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
     box, url = _box(folder), f"http://127.0.0.1:{port}"
