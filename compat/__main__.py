@@ -10,7 +10,6 @@ from compat import cells, outages, report, sandbox
 from compat.cells import COLUMNS, EVERYONE, Cell, Result
 from compat.job import TROUBLES
 
-PAGE = sandbox.ROOT / "docs" / "compatibility.md"
 Names = tuple[str, ...]
 
 
@@ -37,7 +36,7 @@ def main(clients: Names, troubles: Names, columns: Names, seed: int | None, jobs
         os.environ["XDG_STATE_HOME"] = state  # keeps these runs out of the user's journal
         results, findings = asyncio.run(_run(chosen, outages.select() if whole else [], jobs, verbose))
     if whole:
-        PAGE.write_text(report.page(results, findings, time.monotonic() - began))
+        report.publish(report.Run([*results.items()], [*findings.items()], time.monotonic() - began))
     broken = [f"{cell} {why}\n{results[cell].transcript}" for cell, why in cells.violations(results)]
     if broken := broken + list(outages.violations(findings)):
         click.echo("\n\n".join(broken), err=True)

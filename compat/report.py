@@ -1,190 +1,265 @@
-"""Turns the results of a whole run into docs/compatibility.md."""
+"""Turns the results of a whole run into docs/compatibility.md.
+
+`python -m compat.report` writes the page again from the results that the last whole run saved.
+"""
 
 import os
 import platform
+from collections import defaultdict
+from collections.abc import Iterable
 from datetime import UTC, datetime
 
-from compat import outages
-from compat.cells import EVERYONE, HEADLESS, PATIENCE, PROGRESS, SEEDS, Cell, Result, violations
-from compat.clients import CLIENTS, Client
-from compat.entrances import ENTRANCES, TERMINALS
-from compat.job import HELD_CHARACTERS, HOLD_SECONDS, TROUBLES
-from compat.judge import Verdict
-from compat.terminal import COLUMNS, ROWS
+import msgspec
 
+from compat import outages, sandbox
+from compat.cells import EVERYONE, HEADLESS, PATIENCE, PROGRESS, SEEDS, Cell, Result, violations
+from compat.clients import CLIENTS
+from compat.entrances import ENTRANCES, TERMINALS
+from compat.job import HELD_CHARACTERS, HOLD_SECONDS
+from compat.judge import Verdict
+from compat.outages import Finding, Trial
+
+PAGE = sandbox.ROOT / "docs" / "compatibility.md"
+SAVED = sandbox.ROOT / ".cache" / "compat-results.json"
 Results = dict[Cell, Result]
-_SHOWN = ("thinking", "lead-in", "call", "after-call", "early", "late", "pings")
+_FAULTS = {
+    "thinking": "A cut in thinking",
+    "lead-in": "A cut in the sentence before a call",
+    "call": "A cut in a call",
+    "after-call": "A cut after a whole call",
+    "early": f"An *early* cut, in the answer's first {HELD_CHARACTERS} characters",
+    "late": "A *late* cut, after those",
+    "pings": "Pings without output",
+}
 _MEANINGS = {
-    Verdict.PASS: "the answer is right, each call ran once, and no later request carries a cut piece",
-    Verdict.ERROR: "the client raised an error or exited with one",
-    Verdict.STOPPED: 'the agent stopped, and its user had to type "continue"',
-    Verdict.HANGS: "the client was still waiting when its time was up",
-    Verdict.GAVE_UP: "the client stopped waiting and sent its request again",
-    Verdict.NO_ANSWER: "the client reported success without the whole answer",
-    Verdict.STRAY_TEXT: "the client gave out the cut text as well as the new one",
-    Verdict.FRAGMENT: "the job got done, but a later request carried a piece of a cut attempt",
-    Verdict.TOOL_SKIPPED: "the client answered without running a call",
-    Verdict.HALF_CALL: "a tool ran with arguments that were cut short",
-    Verdict.TOOL_TWICE: "a call ran more than once",
+    Verdict.ERROR: "The client raised an error",
+    Verdict.STOPPED: 'Its user had to type "continue"',
+    Verdict.HANGS: "It was still waiting when its time was up",
+    Verdict.GAVE_UP: "It stopped waiting and asked again",
+    Verdict.NO_ANSWER: "It reported success without the whole answer",
+    Verdict.STRAY_TEXT: "It gave out the cut text as well as the new one",
+    Verdict.FRAGMENT: "A later request carried a piece of a cut attempt",
+    Verdict.TOOL_SKIPPED: "It answered without running a call",
+    Verdict.HALF_CALL: "A tool ran with arguments that were cut short",
+    Verdict.TOOL_TWICE: "A tool call ran more than once",
 }
 _PAGE = """\
 # Compatibility
 
-Real agents and libraries, run against a scripted provider that breaks, directly and through the proxy on its
-default settings. No live provider was involved. [Clients](clients.md) has the set-up for each.
+We run real agents and SDKs against a scripted provider that breaks, both directly and through the proxy on
+its default settings. `make compat` does that and writes this page; it needs Linux, micromamba and tmux. It
+last ran on {run.date}, on {run.machine}, for {minutes:.0f} minutes.
 
-This page is generated. To make it again, on Linux with `micromamba` and `tmux`:
-
-```sh
-make compat     # installs compat/pins in .cache/; --client, --fault, --column and --seed in ARGS run a part
-```
-
-Run on {date}, on {system} with {cores} cores, in {minutes:.0f} minutes. {broken}
-
-## Method
-
-Each client gets a job of five model turns:
-
-1. thinking, a sentence (the *lead-in*) and a call with 1,800 characters of arguments;
-2. a longer lead-in and such a call, with no thinking;
-3. thinking, a lead-in and three parallel calls;
-4. a bare call;
-5. thinking and an answer of 1,100 characters.
-
-A column cuts the first attempt of every turn that has its part, so up to four times in one job, and any
-later attempt succeeds. A seed picks the token and the way: a reset, a FIN, a clean end of the body, or an
-overload event. Every client meets the same cuts. Gemini, Code Assist and Ollama send a call as one event, so
-there a cut falls inside or before that event. The model repeats no call whose result it is shown, but it
-starts a text afresh when it is asked to go on with it.
-
-A job ends at its first fatal cut, so a direct run may never meet the cut that fails it through the proxy.
-The columns for the answer have one cut each, and so try one way of cutting. Clients keep their default
-retries and time-outs. Each runs in a scratch home with a fake key, in a network namespace that has only
-loopback.
-
-The command fails if a cut that [the default](recovery.md) promises to recover was not recovered by the
-proxy, if a job with only such cuts does not pass, or if a cell is worse than the direct one. A pass is
-better than an error that the user is told of, and that is better than anything else.
+A run is **faulty** if the proxy fails to recover what it [promises](recovery.md), or leaves the client worse
+off than it is directly. {faulty}
 
 ## Cuts
 
-Each cell reads *direct → through unbroken*.
+Each client does a job of five turns: four with long tool calls, and then an answer of 1,100 characters. In
+every turn that has the chosen part, the first attempt is cut at a seeded token, by a reset, a closed
+connection, an early end or an overload. All clients meet the same cuts, and keep their own retries. A job
+**passes** if the answer is right, each call ran once, and no later request carries a cut piece.
 
-{cuts}
-{legend}
+{faults}
 
-*Early* is within the answer's first {held} characters, and *late* is after them. The proxy cannot recover a
-late cut unless the client discards the text, or shows none. It sends an error, and any pass there is the
-client's own retry. The same goes for an early cut on Responses, where the model announces its final answer
-and so none of it is held. Against pings the proxy runs with `timeouts.progress: {progress}s`, in place of
-15 minutes, and a client has {patience} s to move on. The rows with partial messages are programs that print
-every text delta.
-
-Also through the proxy:
+Most clients keep the text that they get, so the proxy can only report a late cut, or an early one on the
+Responses API. Any pass there is the client's own retry. Against pings the proxy ran with
+`timeouts.progress: {progress}s`, and clients had {patience} s to move on. Also through the proxy:
 
 - With no fault, {none} pass.
-- With `hold: all`, {all} pass a late cut.
-- With `hold: all`, {hold} wait for a healthy turn that takes {hold_seconds} s, and ask for it only once.
-- Started by `unbroken run`, and not pointed by hand, {run} agents pass the cuts in calls.
+- With `hold: all`, {late} pass a late cut, and {hold} wait for a healthy turn of {hold_seconds} s.
+- Started by `unbroken run`, {started} agents pass the cuts in calls.
+
+### By client
+
+Each client meets every fault above on each of its APIs. The rows after the gap are other ways to run Claude
+Code, and meet three of the faults. Brackets say what went wrong, in the words below the table. A job ends at
+its first fatal cut, and each cell of the matrix is a single run.
+
+{clients}
+
+{legend}
 
 ## Cuts at any token
 
-Each agent does the job with {seeds} seeds, and every turn is cut once, at any of its tokens. In a terminal
-(tmux, {columns} by {rows}) a scripted user types "continue" whenever the agent stops short, and asks one more
-question at the end. There a pass also means that the screen shows one answer, and that the last request
-carries only that one.
+Each agent does the job {seeds} times, and every turn is cut once, anywhere. In a terminal, a scripted user
+types "continue" whenever the agent stops short, and the screen must show one answer. Pairs read
+*directly → through unbroken*.
 
 {anywhere}
 
 ## Outages
 
-Each agent runs headless against a provider that is down from its first request; [Outages](outages.md)
-explains the waits. An outage that ends lasts 240 s, or 12 minutes under `--wait 15m`. An endless one is
-watched for {watched:.0f} s. A cell is one run, with the requests or connections that met the outage in
-brackets. The command fails if an agent behind `run` does not finish, or quits sooner than it does directly
-by more than its own jitter.
+The provider is down from an agent's first request, in five ways: connections are *refused*, or it answers
+*529*, *429*, a 429 with `Retry-After: 20` (*429-hint*), or a usage *limit*. An outage that ends lasts 4
+minutes, or 12 for the limit, which is run with `--wait 15m`. An endless one is watched for {watched:.0f} s.
+A cell sums up these ways and names the exceptions. Brackets give the most requests that met one outage.
 
 {outages}
 """
 
 
-def page(results: Results, findings: dict[outages.Trial, outages.Finding], seconds: float) -> str:
+class Run(msgspec.Struct, frozen=True):
+    """All that the page is made from."""
+
+    results: list[tuple[Cell, Result]]
+    findings: list[tuple[Trial, Finding]]
+    seconds: float
+    date: str = msgspec.field(default_factory=lambda: f"{datetime.now(UTC):%Y-%m-%d}")
+    machine: str = f"{platform.system()} {platform.machine()} with {os.cpu_count()} cores"
+
+
+def publish(run: Run) -> None:
+    """The results are saved first, so that a fault in making the page does not cost the run."""
+    SAVED.write_bytes(msgspec.json.encode(run))
+    PAGE.write_text(page(run))
+
+
+def page(run: Run) -> str:
+    results, findings = dict(run.results), dict(run.findings)
     seen = {result.verdict for result in results.values()}
-    complaints = [f"`{' '.join(str(cell).split())}` {complaint}" for cell, complaint in violations(results)]
-    complaints += [complaint.splitlines()[0].rstrip(":") for complaint in outages.violations(findings)]
-    broken = f"**{len(complaints)} of {len(results) + len(findings)} runs break the rules below.**"
     return _PAGE.format(
-        date=f"{datetime.now(UTC):%Y-%m-%d}",
-        system=f"{platform.system()} {platform.machine()}",
-        cores=os.cpu_count(),
-        minutes=seconds / 60,
-        broken="\n".join([broken, *[""] * bool(complaints), *(f"- {line}" for line in complaints)]),
-        cuts=_cuts(results),
-        legend="\n".join(f"- {_show(v)}: {meaning}." for v, meaning in _MEANINGS.items() if v in seen),
-        held=HELD_CHARACTERS,
+        run=run,
+        minutes=run.seconds / 60,
+        faulty=_faulty(results, findings),
+        faults=_table(
+            [f"Jobs that pass, of {len(CLIENTS)}", "Directly", "Through unbroken"],
+            (
+                [title, *(_passes(_column(results, fault, way)) for way in ("direct", "default"))]
+                for fault, title in _FAULTS.items()
+            ),
+        ),
         progress=PROGRESS,
         patience=PATIENCE,
-        none=_share(results, "none", "default"),
-        all=_share(results, "late", "all"),
-        hold=_share(results, "hold", "all"),
+        none=_share(_column(results, "none", "default")),
+        late=_share(_column(results, "late", "all")),
+        hold=_share(_column(results, "hold", "all")),
         hold_seconds=HOLD_SECONDS,
-        run=_share(results, "call", "run"),
+        started=_share(_column(results, "call", "run")),
+        clients=_table(
+            ["Client", "Version", "Passes directly", "Passes through unbroken"],
+            [*_by_client(results, CLIENTS), [""] * 4, *_by_client(results, ENTRANCES)],
+        ),
+        legend="\n".join(f"- *{verdict}*: {text}." for verdict, text in _MEANINGS.items() if verdict in seen),
         seeds=SEEDS,
-        columns=COLUMNS,
-        rows=ROWS,
-        anywhere="\n".join(_anywhere(results, name) for name in (*TERMINALS, *HEADLESS)),
+        anywhere=_table(
+            ["Agent", "Cuts that the proxy recovered", "Jobs that pass", 'Times "continue" was typed'],
+            (_anywhere(results, name) for name in (*TERMINALS, *HEADLESS)),
+        ),
         watched=outages.WATCHED,
-        outages=outages.table(findings),
+        outages=_table(
+            ["Agent", "Directly", "Behind `unbroken run`", "If it never ends", "The same, with `--wait 10s`"],
+            (_in_outages(findings, agent) for agent in outages.AGENTS),
+        ),
     )
 
 
-def _cuts(results: Results) -> str:
-    def row(name: str, client: Client) -> list[str]:
-        pairs = [[results.get(Cell(name, t, column)) for column in ("direct", "default")] for t in _SHOWN]
-        cells = [" → ".join(_show(result.verdict) for result in pair if result) for pair in pairs]
-        return [f"{client.title} ({client.version})", client.api, *cells]
-
-    totals = [f"**{_passes(results, t, 'direct')} → {_passes(results, t, 'default')}**" for t in _SHOWN]
-    rows = [
-        ["Client", "API", *(TROUBLES[trouble].title for trouble in _SHOWN)],
-        ["---"] * (len(_SHOWN) + 2),
-        *(row(name, client) for name, client in CLIENTS.items()),
-        [f"**Passes, of these {len(CLIENTS)}**", "", *totals],
-        *(row(name, client) for name, client in ENTRANCES.items()),
-    ]
-    return "".join(f"| {' | '.join(cells)} |\n" for cells in rows)
+def _faulty(results: Results, findings: dict[Trial, Finding]) -> str:
+    complaints = [f"`{' '.join(str(cell).split())}` {complaint}" for cell, complaint in violations(results)]
+    complaints += [complaint.splitlines()[0].rstrip(":") for complaint in outages.violations(findings)]
+    count = f"**{len(complaints)} of {len(results) + len(findings)} runs were faulty.**"
+    return "\n".join([count, *[""] * bool(complaints), *(f"- {line}" for line in complaints)])
 
 
-def _anywhere(results: Results, name: str) -> str:
+def _by_client(results: Results, names: Iterable[str]) -> Iterable[list[str]]:
+    """A row for all the APIs of one client. It names each failure through the proxy."""
+    titled = defaultdict(list)
+    for name in names:
+        titled[EVERYONE[name].title].append(name)
+    for title, group in titled.items():
+        direct, default = (
+            {
+                c: r
+                for c, r in results.items()
+                if c.client in group and c.trouble in _FAULTS and c.column == way
+            }
+            for way in ("direct", "default")
+        )
+        apis = defaultdict(list)
+        for cell, result in _failures(default).items():
+            apis[cell.trouble, result.verdict].append(EVERYONE[cell.client].api)
+        failures = [
+            f"{fault}{f' on {_listed(its)}' * (len(its) < len(group))}: {verdict}"
+            for (fault, verdict), its in apis.items()
+        ]
+        yield [
+            title + f" ({_listed(EVERYONE[name].api for name in group)})" * (len(group) > 1),
+            EVERYONE[group[0]].version,
+            _share(direct) + _aside(_listed(sorted(r.verdict for r in _failures(direct).values()))),
+            _share(default) + _aside("; ".join(failures)),
+        ]
+
+
+def _anywhere(results: Results, name: str) -> list[str]:
     direct, default = (
-        [results[Cell(name, "anywhere", column, seed)] for seed in range(SEEDS)]
-        for column in ("direct", "default")
+        {cell: results[cell] for cell in (Cell(name, "anywhere", way, seed) for seed in range(SEEDS))}
+        for way in ("direct", "default")
     )
-
-    def both(counts: list[list[int]]) -> str:
-        return f"{sum(counts[0])} directly and {sum(counts[1])} through the proxy"
-
-    client = EVERYONE[name]
-    line = (
-        f"- **{client.title}{'' if client.terminal else ', headless'}**: the proxy recovered "
-        f"{sum(r.recovered for r in default)} of {sum(r.cuts for r in default)} cuts. Jobs that pass: "
-        f"{both([[r.verdict is Verdict.PASS for r in runs] for runs in (direct, default)])}."
-    )
-    step_ins = both([[r.step_ins for r in runs] for runs in (direct, default)])
-    return f'{line} Times "continue" was typed: {step_ins}.' if client.terminal else line
+    client, runs = EVERYONE[name], default.values()
+    failures = _listed(result.verdict for result in _failures(default).values())
+    step_ins = " → ".join(str(sum(r.step_ins for r in way.values())) for way in (direct, default))
+    return [
+        client.title if client.terminal else f"{client.title}, headless",
+        f"{sum(r.recovered for r in runs)} of {sum(r.cuts for r in runs)}",
+        f"{_passes(direct)} → {_passes(default)}{_aside(failures)}",
+        step_ins if client.terminal else "",
+    ]
 
 
-def _verdicts(results: Results, trouble: str, column: str) -> list[Verdict]:
-    return [results[cell].verdict for name in CLIENTS if (cell := Cell(name, trouble, column)) in results]
+def _in_outages(findings: dict[Trial, Finding], agent: str) -> list[str]:
+    columns: dict[int, dict[Trial, Finding]] = defaultdict(dict)
+    for outage in outages.TITLES:
+        for column, trial in enumerate(outages.trials(agent, outage)):
+            columns[column][trial] = findings[trial]
+    return [CLIENTS[agent].title, *map(_conduct, columns.values())]
 
 
-def _passes(results: Results, trouble: str, column: str) -> int:
-    return _verdicts(results, trouble, column).count(Verdict.PASS)
+def _conduct(findings: dict[Trial, Finding]) -> str:
+    """What an agent did in several outages. It names those in which it did not do what it mostly does."""
+    kinds = defaultdict(list)
+    for trial, finding in findings.items():
+        kinds[finding.finished, finding.gave_up].append(trial)
+    phrases: list[str] = []
+    for (finished, gave_up), trials in sorted(kinds.items(), key=lambda kind: -len(kind[1])):
+        if finished:
+            phrase = f"finishes within {max(findings[t].seconds - t.lasts for t in trials):.0f} s of its end"
+        elif gave_up:
+            seconds = [round(findings[t].seconds) for t in trials]
+            first, last = min(seconds), max(seconds)
+            phrase = f"quits after {first}{f' to {last}' * (last > first)} s"
+        else:
+            phrase = "keeps trying"
+        phrases.append(f"{_listed(t.outage for t in trials)}: {phrase}" if phrases else phrase)
+    return f"{'; '.join(phrases)} ({max(len(finding.requests) for finding in findings.values())})"
 
 
-def _share(results: Results, trouble: str, column: str) -> str:
-    return f"{_passes(results, trouble, column)} of {len(_verdicts(results, trouble, column))}"
+def _column(results: Results, fault: str, way: str) -> Results:
+    return {cell: results[cell] for name in CLIENTS if (cell := Cell(name, fault, way)) in results}
 
 
-def _show(verdict: Verdict) -> str:
-    return "✓" if verdict is Verdict.PASS else str(verdict)
+def _failures(results: Results) -> Results:
+    return {cell: result for cell, result in results.items() if result.verdict is not Verdict.PASS}
+
+
+def _passes(results: Results) -> str:
+    return str(len(results) - len(_failures(results)))
+
+
+def _share(results: Results) -> str:
+    return f"{_passes(results)} of {len(results)}"
+
+
+def _listed(words: Iterable[str]) -> str:
+    return ", ".join(dict.fromkeys(words))
+
+
+def _aside(text: str) -> str:
+    return f" ({text})" if text else ""
+
+
+def _table(head: list[str], rows: Iterable[list[str]]) -> str:
+    return "\n".join(f"| {' | '.join(cells)} |" for cells in [head, ["---"] * len(head), *rows])
+
+
+if __name__ == "__main__":
+    PAGE.write_text(page(msgspec.json.decode(SAVED.read_bytes(), type=Run)))

@@ -1,0 +1,47 @@
+"""The page is short, but hides no bad result."""
+
+import msgspec
+import pytest
+
+from compat import cells, outages, report
+from compat.cells import Cell, Result
+from compat.judge import Verdict
+from compat.outages import Finding
+
+
+def made_up(verdicts=(), findings=()):
+    """A run in which all goes well, but for what is given."""
+    results = {cell: Result(dict(verdicts).get(cell, Verdict.PASS), 5, 5) for cell in cells.matrix()}
+    patient = {t: Finding(bool(t.grace), False, t.lasts, [0.0], "") for t in outages.select()}
+    return report.Run([*results.items()], [*(patient | dict(findings)).items()], seconds=60)
+
+
+@pytest.mark.parametrize(
+    ("cell", "words"),
+    [
+        (Cell("openai-chat", "late", "default"), "13 of 14 (late on Chat: ran twice)"),
+        (Cell("openai-chat", "call", "direct"), "13 of 14 (ran twice)"),
+        (Cell("claude-sdk-py", "late", "default"), "2 of 3 (late: ran twice)"),
+        (Cell("codex", "anywhere", "default", 2), "4 → 3 (ran twice)"),
+        (Cell("codex", "hold", "all"), "`codex hold all 0` must pass, but: ran twice"),
+    ],
+)
+def test_a_failed_job_shows(cell, words):
+    assert "ran twice" not in report.page(made_up())
+    assert words in report.page(made_up({cell: Verdict.TOOL_TWICE}))
+
+
+def test_an_agent_that_quits_in_one_outage_shows():
+    trial = outages.trials("codex", "529")[1]
+    page = report.page(made_up(findings={trial: Finding(False, True, 7, [0.0], "")}))
+    assert "; 529: quits after 7 s" in page
+    assert "**1 of " in page
+
+
+def test_results_that_make_no_page_are_saved_all_the_same(tmp_path, monkeypatch):
+    monkeypatch.setattr(report, "SAVED", tmp_path / "results.json")
+    monkeypatch.setattr(report, "PAGE", tmp_path / "page.md")
+    run = msgspec.structs.replace(made_up(), findings=[])
+    with pytest.raises(KeyError):
+        report.publish(run)
+    assert msgspec.json.decode(report.SAVED.read_bytes(), type=report.Run) == run
