@@ -1,4 +1,5 @@
 # Claude, with Amazon Bedrock behind it. Needs the aws extra, and AWS credentials where boto3 would find them.
+# Change the region and the "us." to your own, and make sure that your account has each model there.
 # Run with: unbroken run --config config/claude-bedrock.yaml -- claude
 routes:
   anthropic:

@@ -1,4 +1,5 @@
 # Several keys for one provider. One that is rate-limited, spent or revoked is passed over until its reset.
+# Prompt caches belong to an organisation, so a change to another one's key starts cold.
 routes:
   anthropic:
     upstreams:

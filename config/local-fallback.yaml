@@ -1,4 +1,5 @@
 # A llama-server behind Claude Code and Codex. It speaks Messages and Responses itself, so nothing is translated.
+# Tool calls need --jinja, and the context must hold an agent's prompt, which alone is 35 to 50 KB.
 #   llama-server --model MODEL.gguf --jinja --ctx-size 65536
 #   unbroken run --config config/local-fallback.yaml -- claude
 routes:

@@ -43,7 +43,14 @@ def _how(text: str) -> str:
 @click.option("--listen", default="127.0.0.1:8742", metavar="ADDRESS", callback=read_with(values.address))
 @click.option("--seed", type=int, help="Break the same requests on every run.")
 def command(upstream: URL | None, cut: str, how: str, rate: float, listen: Address, seed: int | None) -> None:
-    """Break a provider's answers on purpose, to see what your agent does."""
+    """Break a provider's answers on purpose, to see what your agent does.
+
+    --cut after-lead-in is inside a tool call that follows text, and body is half way through an answer that
+    is not streamed. --how reset and fin break the connection, close ends the body cleanly, stall is silence,
+    pings is keep-alives alone, overload is an error event, and garbage is an event that is not JSON.
+
+    With --upstream the requests are real, and so is their bill. Bedrock needs a bearer key there.
+    """
     if cut == "body" and how in _EVENTS_ONLY:
         raise click.UsageError(f"--how {how} sends events, and --cut body is for calls that are not streamed")
 
