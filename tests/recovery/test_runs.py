@@ -10,6 +10,7 @@ from tests.dialects.test_fuzz import ROUNDS, mutated
 from tests.dialects.test_recordings import complete_streams, each_folder
 from tests.support.core import attempt, new_stream
 from tests.support.rig import TEXT_THEN_CALL, stream_of
+from unbroken.dialects.anthropic.reader import Piece
 from unbroken.dialects.chat.reader import Delta
 from unbroken.faults.scripts import APIS, ToolCall
 from unbroken.recovery.failures import Cause, Failure, Problem
@@ -65,6 +66,19 @@ def test_no_field_that_labels_a_chat_chunk_slips_through(part, field):
         reads = [APIS["chat"].frame(chunk) for _, chunk in chunks[: last + 1]]
         for how in HOWS:
             given = "chat", reads, stream_of("chat", TWO_CALLS), how
+            assert story(*given) == story(*given, WithNoRuns)
+
+
+@pytest.mark.parametrize("field", Piece.__struct_fields__)
+@pytest.mark.parametrize("part", ["thinking", "text", "tool"])
+def test_no_field_that_labels_an_anthropic_delta_slips_through(part, field):
+    events = list(APIS["anthropic"].streamed(TWO_CALLS))
+    last = max(number for number, (kind, event) in enumerate(events) if kind == part and "delta" in event)
+    for value in ("", " ", 1):
+        events[last][1]["delta"][field] = value
+        reads = [APIS["anthropic"].frame(event) for _, event in events[: last + 1]]
+        for how in HOWS:
+            given = "anthropic", reads, stream_of("anthropic", TWO_CALLS), how
             assert story(*given) == story(*given, WithNoRuns)
 
 

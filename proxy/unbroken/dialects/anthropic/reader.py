@@ -75,7 +75,7 @@ class Body(msgspec.Struct, gc=False):
 
 @cache
 def _deltas_of(kind: str, field: str, index: int) -> Shape:
-    delta = {"type": kind, field: PIECE, "signature": None}
+    delta = {"type": kind, "text": "", "thinking": "", "partial_json": "", "signature": None} | {field: PIECE}
     return Shape({"type": "content_block_delta", "index": index, "delta": delta, "message": None}, Body)
 
 
