@@ -64,6 +64,12 @@ def test_an_upstream_that_drops_out_during_an_outage_does_not_end_the_wait(upstr
     assert world.play(script, agent=CLAUDE_CODE).result.says(ANSWER)
 
 
+@pytest.mark.parametrize("outage", [[REFUSED], error(529), error(429)])
+def test_stalls_use_up_the_attempts_though_they_alternate_with_an_outage(outage):
+    played = World(2).play(lambda request: [200] if request.upstream else outage, agent=CLAUDE_CODE)
+    assert (played.record.reason, played.requests.count(1)) == ("attempts", 5)
+
+
 async def test_an_outage_leaves_a_request_its_retry_without_foreign_thinking(start):
     acts = *[Act(status=503)] * 6, rejection("responses"), Act(ANSWER)
     rig = await start(*acts, retry={"backoff": "1ms"}, breaker={"cooldown": "1ms"})

@@ -189,7 +189,8 @@ class Plan:
         if failure.cause is Cause.STALE_CONNECTION:
             self._attempts -= not self.probing
             return None
-        counted = not (self.probing and failure.providers_fault)  # any other probe told the breaker nothing
+        # A probe is free if it found the outage. A stall is none, and no wait would limit those.
+        counted = not (self.probing and failure.providers_fault) or failure.cause in STALLS
         self._attempts += self.probing and counted
         if self._another_key_is_left(failure) and not self.candidates[self.current].failures:
             self._attempts -= 1  # or a pool could be no larger than `retry.attempts`
