@@ -70,6 +70,11 @@ def test_stalls_use_up_the_attempts_though_they_alternate_with_an_outage(outage)
     assert (played.record.reason, played.requests.count(1)) == ("attempts", 5)
 
 
+def test_a_limited_key_gives_its_attempt_back_only_once():
+    played = World(pool(4)).play(*[error(429)] * 4, [200], agent=CLAUDE_CODE)
+    assert (played.record.reason, len(played.requests)) == ("attempts", 4 + 5)
+
+
 async def test_an_outage_leaves_a_request_its_retry_without_foreign_thinking(start):
     acts = *[Act(status=503)] * 6, rejection("responses"), Act(ANSWER)
     rig = await start(*acts, retry={"backoff": "1ms"}, breaker={"cooldown": "1ms"})

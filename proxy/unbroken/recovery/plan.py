@@ -194,6 +194,7 @@ class Plan:
         self._attempts += self.probing and counted
         if self._another_key_is_left(failure) and not self.candidates[self.current].failures:
             self._attempts -= 1  # or a pool could be no larger than `retry.attempts`
+            counted = False
         if failure.renews and self.fits(failure.retry_after or 0.0):
             failure = replace(failure, verdict=Verdict.RATE_LIMITED)
         if not (failure.transient or self._may_pass_over(failure)):
