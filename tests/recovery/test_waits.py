@@ -106,6 +106,17 @@ def test_codex_is_not_kept_for_ever_by_a_fallback_that_is_off(first):
     assert world.play(script, agent=CODEX).result.loud
 
 
+@pytest.mark.parametrize("keys", [(SPENT, REVOKED), (REVOKED, SPENT), (REVOKED, REVOKED), (SPENT, SPENT)])
+def test_codex_is_not_kept_for_ever_once_the_network_is_back_and_every_key_is_dead(keys):
+    world = World([*pool(2), "https://fallback.test"])
+
+    def script(request):
+        assert world.now < 600, "the turn hangs"
+        return [REFUSED] if world.now < 30 or request.upstream == 2 else keys[request.upstream]
+
+    assert world.play(script, agent=CODEX).result.loud
+
+
 @pytest.mark.parametrize("fallback", [[REFUSED], error(500)])
 def test_codex_outlasts_a_lost_network_in_a_chain_too(fallback):
     world = World(2, retry={"wait": "10s"})

@@ -199,7 +199,8 @@ class Plan:
             failure = replace(failure, verdict=Verdict.RATE_LIMITED)
         if not (failure.transient or self._may_pass_over(failure)):
             return Reason.PERMANENT
-        if produced or self.speaks_for_first(failure):  # a fallback may just be switched off
+        at_first = self.current == self.first or self.candidates[self.current].pooled
+        if produced or at_first:  # a fallback may just be switched off
             self._endless = self._tireless and failure.cause is Cause.CONNECT
         if self._endless:
             self.wait_left = max(self.wait_left, PATIENT_WAIT + self._retry.max_backoff)
