@@ -140,6 +140,18 @@ async def test_a_gateway_that_cannot_count_tokens_holds_up_neither_the_count_nor
     assert not (await rig.record(4)).attempts[0].probe
 
 
+@pytest.mark.parametrize("fallbacks", [0, 2])
+@pytest.mark.parametrize(
+    "path", ["/v1/messages/count_tokens", "/v1/responses/input_tokens", "/v1beta/models/m:countTokens"]
+)
+async def test_failing_counts_leave_the_shared_retries_to_turns(start, path, fallbacks):
+    down = Act(status=500)
+    rig = await start(down, fallbacks=[[down]] * fallbacks, retry={"backoff": "1ms"})
+    async with asyncio.timeout(10):
+        await rig.send("POST", path, json={"model": "m"}, headers={"User-Agent": CLAUDE_CODE})
+    assert rig.requests == [2, *[1] * fallbacks]  # these are free
+
+
 async def test_requests_that_always_fail_leave_the_next_probe_to_a_new_one(start, monkeypatch):
     monkeypatch.setattr(breaker, "LONGEST_COOLDOWN", 0)
     provider = Provider(lambda got: Act(status=500) if "poison" in got.json else Act(ANSWER))
