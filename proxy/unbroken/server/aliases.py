@@ -18,33 +18,20 @@ class Alias(msgspec.Struct, frozen=True, gc=False):
 
 
 class Aliases:
-    """Keeps the most recent ones in memory."""
+    """The most recent are in memory. The journal has those from before a restart, and other replicas'."""
 
-    def __init__(self) -> None:
+    def __init__(self, journal: Journal) -> None:
+        self._journal = journal
         self._known: OrderedDict[str, Alias] = OrderedDict()
 
     def remember(self, clients_id: str, alias: Alias) -> None:
         self._known[clients_id] = alias
         if len(self._known) > MOST_ALIASES:
             self._known.popitem(last=False)
-
-    async def find(self, clients_id: str) -> Alias | None:
-        return self._known.get(clients_id)
-
-
-class JournalledAliases(Aliases):
-    """Also knows those from before a restart, and other replicas'."""
-
-    def __init__(self, journal: Journal) -> None:
-        super().__init__()
-        self._journal = journal
-
-    def remember(self, clients_id: str, alias: Alias) -> None:
-        super().remember(clients_id, alias)
         self._journal.note_alias(clients_id, alias.id, alias.mark)
 
     async def find(self, clients_id: str) -> Alias | None:
-        if known := await super().find(clients_id):
+        if known := self._known.get(clients_id):
             return known
         with suppress(StoreError):
             if stored := await self._journal.ask(lambda store: store.alias(clients_id)):

@@ -9,7 +9,7 @@ from unbroken.journal.recorder import Journal
 from unbroken.journal.store import Query, Store, StoreError
 from unbroken.recovery.memory import Pool
 from unbroken.recovery.messages import Remember, Slept
-from unbroken.server.aliases import Alias, Aliases, JournalledAliases
+from unbroken.server.aliases import Alias, Aliases
 from unbroken.telemetry.logs import RequestLog, log
 from unbroken.telemetry.metrics import Metrics
 from unbroken.telemetry.record import Observer, Record
@@ -32,7 +32,7 @@ class Services:
         self.captured = Pool()
         self.metrics = Metrics(self.health)
         self.journal = Journal(store, self.metrics)
-        self.aliases: Aliases = JournalledAliases(self.journal)
+        self.aliases = Aliases(self.journal)
         self.spending = Spending(self.metrics)
         self.observers: list[Observer] = [Heartbeat(self.journal.advanced)] if store else []
         self.observers += [self.health, self.metrics, self.spending, RequestLog(), self.journal]
