@@ -1,7 +1,7 @@
 """A reverse proxy that cuts real streams on purpose."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from random import Random
@@ -101,7 +101,7 @@ class Injector:
                 what = "an answer" if self.cut == "body" else "a stream"
                 self.report(f"{victim[0].name}: cut {what} in {self.cut} ({self.how})")
                 await BREAKS[self.how](request, response, _APIS[victim[0].name])
-        except aiohttp.ClientError as error:
+        except (aiohttp.ClientError, BrokenStreamError) as error:
             if not response.prepared:
                 return web.Response(
                     status=502, text=f"unbroken faults: no answer from the upstream ({type(error).__name__})"
@@ -132,14 +132,15 @@ class Injector:
             if reader is None:
                 await response.write(data)
                 continue
-            for raw, labels in _events(reader, data):
+            for event in reader.read(data):
+                labels = event.labels
                 armed |= bool(labels & TEXT)
                 aimed_at = armed and labels & TARGETS[self.cut]
                 over = labels & (CLOSING | TERMINAL) or (labels & OUTPUT and not aimed_at)
                 if (seen and over) or (aimed_at and (over or seen == self.after)):
                     return True
                 seen += bool(aimed_at)
-                await response.write(raw)
+                await response.write(event.raw)
         if reader and (last := reader.last_event(terminate=False)):
             await response.write(last.raw)
         return False
@@ -150,11 +151,3 @@ def understood(path: str, query: str, coding: str | None, body: bytes) -> tuple[
         body = codings.decode(codings.coding_of(coding), body, _LARGEST)
     endpoint, document = find_endpoint(path, query, body), Document.parse(body)
     return (endpoint.dialect, endpoint.dialect.inspect(document, path)) if endpoint and document else None
-
-
-def _events(reader: Reader, data: bytes) -> Iterator[tuple[bytes, int]]:
-    try:
-        for event in reader.read(data):
-            yield event.raw, event.labels
-    except BrokenStreamError:
-        raise aiohttp.ClientPayloadError from None

@@ -4,6 +4,7 @@ This is a stored format. Fields may be added with defaults; none may change its 
 """
 
 from collections.abc import Callable
+from functools import partialmethod
 from hashlib import sha256
 from typing import Any, cast
 
@@ -184,23 +185,16 @@ class _TapedStream:
     def end(self, cut: Failure) -> bytes:
         return self._take(End(cut))
 
-    def lift(self) -> bytes:
-        return self._take(Lift())
-
-    def open_envelope(self) -> bytes:
-        return self._take(OpenEnvelope())
-
-    def keepalive(self) -> bytes:
-        return self._take(Keepalive())
-
-    def refuse(self) -> bytes:
-        return self._take(Refuse())
-
     def fail(self, problem: Problem) -> bytes:
         # A provider's words can hold a lone surrogate, which MessagePack cannot.
         message = problem.message.encode(errors="replace").decode()
-        return self._take(Fail(msgspec.structs.replace(problem, message=message)))
+        return self._take(Fail(replace(problem, message=message)))
 
     def _take(self, step: Step) -> bytes:
         self._note(step)
         return perform(step, self._stream)
+
+    lift = partialmethod(_take, Lift())
+    open_envelope = partialmethod(_take, OpenEnvelope())
+    keepalive = partialmethod(_take, Keepalive())
+    refuse = partialmethod(_take, Refuse())

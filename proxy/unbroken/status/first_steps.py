@@ -1,14 +1,10 @@
 """How a client is pointed at a route, for the banner of `serve` and for the status page."""
 
+from yarl import URL
+
 from unbroken.config import Config, Route
 from unbroken.config.model import BUILT_IN_ROUTES
-
-_VARIABLES = {
-    "api.anthropic.com": ("ANTHROPIC_BASE_URL", ""),
-    "api.openai.com": ("OPENAI_BASE_URL", "/v1"),
-    "generativelanguage.googleapis.com": ("GOOGLE_GEMINI_BASE_URL", ""),
-    "cloudcode-pa.googleapis.com": ("CODE_ASSIST_ENDPOINT", ""),
-}
+from unbroken.launch.detours import VARIABLES
 
 
 def base_url(origin: str, route: Route) -> str:
@@ -16,8 +12,9 @@ def base_url(origin: str, route: Route) -> str:
     upstream = route.upstreams[0]
     if upstream.base_path.endswith("/v1"):
         return base
-    if known := _VARIABLES.get(upstream.url.host or ""):
-        return f"{known[0]}={base}{known[1]}"
+    for variable, (_, default) in VARIABLES.items():
+        if (usual := URL(default)).host == upstream.url.host:
+            return f"{variable}={base}{usual.path.rstrip('/')}"
     if upstream.url.scheme == "https" and str(upstream.url).rstrip("/") in BUILT_IN_ROUTES.values():
         return f"{base}/v1"
     return f"{base}  (OpenAI clients: {base}/v1)"

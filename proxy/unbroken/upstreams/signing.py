@@ -1,7 +1,6 @@
 """AWS Signature Version 4. A client's own signature covers the proxy's address, so it cannot pass through."""
 
 from functools import cache
-from typing import Any
 
 from botocore.auth import SigV4Auth
 from botocore.awsrequest import AWSRequest
@@ -13,11 +12,7 @@ from unbroken.upstreams.outbound import CredentialsError, Outbound
 _CLIENTS_SIGNATURE = ("Authorization", "X-Amz-Date", "X-Amz-Security-Token", "X-Amz-Content-SHA256")
 _MISSING = "no AWS credentials to sign with"
 _OTHER_SERVICES = ("bedrock-mantle", "aws-external-anthropic")
-
-
-@cache
-def _session() -> Any:
-    return Session()
+_session = cache(Session)
 
 
 def sign(outbound: Outbound, region: str) -> None:

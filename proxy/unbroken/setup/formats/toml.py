@@ -2,6 +2,7 @@ import re
 import tomllib
 from typing import Any
 
+from unbroken.dialects.jsontext import dig
 from unbroken.setup.formats import Key, newline_of
 
 
@@ -20,7 +21,7 @@ def put(text: str, key: Key, value: str) -> str:
         # The very top is outside every table, and parts no comment from what it describes.
         return f"{key[0]} = {tomlkit.string(value).as_string()}{newline_of(text)}{text}"
     document = tomlkit.parse(text)
-    _table(document, key)[key[-1]] = value
+    dig(document, *key[:-1])[key[-1]] = value
     return str(document.as_string())
 
 
@@ -28,11 +29,5 @@ def drop(text: str, key: Key) -> str:
     import tomlkit
 
     document = tomlkit.parse(text)
-    del _table(document, key)[key[-1]]
+    del dig(document, *key[:-1])[key[-1]]
     return str(document.as_string())
-
-
-def _table(table: Any, key: Key) -> Any:
-    for name in key[:-1]:
-        table = table[name]
-    return table

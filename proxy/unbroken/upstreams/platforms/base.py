@@ -76,8 +76,8 @@ class Platform(ABC):
     @abstractmethod
     def wrap(self, draft: Draft) -> None: ...
 
-    @abstractmethod
-    def key_header(self, draft: Draft) -> str: ...
+    def key_header(self, draft: Draft) -> str:
+        return "Authorization"
 
     def unwrapper(self, draft: Draft, content_type: str, most_per_event: int) -> Adapter | None:
         """For a 200. None if it is in the client's shape already."""

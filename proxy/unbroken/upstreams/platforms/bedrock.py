@@ -29,9 +29,6 @@ class Bedrock(Platform):
     apis = ("anthropic",)
     own_paths = ("/model/",)
 
-    def key_header(self, draft: Draft) -> str:
-        return "Authorization"
-
     def wrap(self, draft: Draft) -> None:
         counting, betas = claude.is_counting(draft), claude.trim(draft, _BETAS)
         if draft.upstream.base_path.endswith("/anthropic"):
