@@ -1,4 +1,4 @@
-"""What a turn is told (`News`, in the past tense), and what it asks for (`Command`, in the imperative)."""
+"""What a turn is told (`News`), and what it asks for (`Command`)."""
 
 from msgspec import Struct
 from multidict import CIMultiDict
@@ -9,101 +9,95 @@ from unbroken.recovery.roles import Prefill
 Headers = CIMultiDict[str]
 
 
-class Started(Struct):
+class News(Struct):
+    """Named in the past tense."""
+
+
+class Started(News):
     pass
 
 
-class Answered(Struct):
+class Answered(News):
     attempt: int
     status: int
     headers: Headers
     unix_time: float = 0.0
 
 
-class Unanswered(Struct):
+class Unanswered(News):
     attempt: int
     failure: Failure
     connected: bool = False
 
 
-class Ended(Struct):
+class Ended(News):
     """An answer's bytes have stopped: cleanly, if there is no `cut`."""
 
     attempt: int
     cut: Cause | None = None
 
 
-class Woke(Struct):
+class Woke(News):
     pass
 
 
-class Slept(Struct):
+class Slept(News):
     seconds: float
 
 
-class ClientFellBehind(Struct):
+class ClientFellBehind(News):
     pass
 
 
-class ClientCaughtUp(Struct):
+class ClientCaughtUp(News):
     pass
 
 
-class ClientLeft(Struct):
+class ClientLeft(News):
     pass
 
 
-class Interrupted(Struct):
+class Interrupted(News):
     reason: Reason
 
 
-News = (
-    Started
-    | Answered
-    | Unanswered
-    | Ended
-    | Woke
-    | Slept
-    | ClientFellBehind
-    | ClientCaughtUp
-    | ClientLeft
-    | Interrupted
-)
+class Command(Struct):
+    """Named in the imperative."""
 
 
-class Request(Struct):
+class Request(Command):
     attempt: int
     upstream: int
     prefill: Prefill | None = None
     fresh_connection: bool = False
 
 
-class Cancel(Struct):
+class Cancel(Command):
     attempt: int
 
 
-class SendHead(Struct):
+class SendHead(Command):
     status: int
     headers: Headers
 
 
-class Send(Struct):
+class Send(Command):
     data: bytes
 
 
-class WakeAt(Struct):
+class WakeAt(Command):
     """Replaces the earlier one."""
 
     time: float
 
 
-class WatchBreaker(Struct):
+class WatchBreaker(Command):
     """Wake the turn when this upstream's breaker changes."""
 
     upstream: int
 
 
-class Remember(Struct):
+class Remember(Command):
     """Where the response that the client knows by `clients_id` is stored."""
 
     clients_id: str
@@ -111,19 +105,16 @@ class Remember(Struct):
     mark: str
 
 
-class Announce(Struct):
+class Announce(Command):
     """The report has a new stage."""
 
 
-class Finish(Struct):
+class Finish(Command):
     success: bool
 
 
-class Abort(Struct):
+class Abort(Command):
     """End in a way that no client can take for success."""
 
     reset: bool = True
     """Otherwise the connection is closed in the middle of the body."""
-
-
-Command = Request | Cancel | SendHead | Send | WakeAt | WatchBreaker | Remember | Announce | Finish | Abort
