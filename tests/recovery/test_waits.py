@@ -6,7 +6,7 @@ import pytest
 
 from tests.recovery.test_errors import error
 from tests.support.rig import ANSWER, CALL, again, until
-from tests.support.simulation import REFUSED, RESET, World, play, says
+from tests.support.simulation import REFUSED, RESET, Pause, World, play, says
 from tests.upstreams.test_credentials import RENEWS, REVOKED, SPENT, pool
 from tests.upstreams.test_foreign_thinking import foreign, rejection
 from unbroken.faults.provider import Act, Provider
@@ -68,6 +68,17 @@ def test_an_upstream_that_drops_out_during_an_outage_does_not_end_the_wait(upstr
 def test_stalls_use_up_the_attempts_though_they_alternate_with_an_outage(outage):
     played = World(2).play(lambda request: [200] if request.upstream else outage, agent=CLAUDE_CODE)
     assert (played.record.reason, played.requests.count(1)) == ("attempts", 5)
+
+
+@pytest.mark.parametrize("agent", [CLAUDE_CODE, CODEX])
+@pytest.mark.parametrize("slow", [[Pause(340), *error(504)], [200, Pause(300), RESET]])
+def test_slow_failures_use_up_the_attempts_once_the_wait_is_over(slow, agent):
+    played = World().play(slow, agent=agent)
+    assert (played.record.reason, len(played.requests)) == ("attempts", 1 + 5)
+
+
+def test_slow_failures_are_an_outage_for_as_long_as_the_wait():
+    assert ride_out([Pause(21), *error(504)], 290).result.says(ANSWER)
 
 
 def test_a_limited_key_gives_its_attempt_back_only_once():

@@ -1,5 +1,6 @@
 """What to do after a failed attempt: the request's budgets, its chain of upstreams, and backoff."""
 
+import math
 from collections.abc import Callable, Sequence
 from operator import itemgetter
 
@@ -62,6 +63,8 @@ class Plan:
         self._attempts = 0
         self._lost_to_outage = 0
         """Those of the attempts that a patient request has back for any other trouble."""
+        self._wait_ends = math.inf
+        """By the clock, whereas `wait_left` counts only the pauses between attempts."""
         self._regenerations = self._free_seals = 0
         self._probe_next = self._mended = False
         self._endless = False
@@ -189,8 +192,10 @@ class Plan:
         if failure.cause is Cause.STALE_CONNECTION:
             self._attempts -= not self.probing
             return None
-        # A probe is free if it found the outage. A stall is none, and no wait would limit those.
-        counted = not (self.probing and failure.providers_fault) or failure.cause in STALLS
+        self._wait_ends = min(self._wait_ends, now + self.wait_left)
+        # A probe is free if it found the outage. Pauses would not limit those that take long to fail.
+        too_slow = failure.cause in STALLS or (failure.after_silence and now > self._wait_ends)
+        counted = too_slow or not (self.probing and failure.providers_fault)
         self._attempts += self.probing and counted
         if self._another_key_is_left(failure) and not self.candidates[self.current].failures:
             self._attempts -= 1  # or a pool could be no larger than `retry.attempts`
@@ -211,7 +216,7 @@ class Plan:
         order = self._preference(failure, exposure)
         if not order:
             return Reason.PERMANENT
-        probe = self._patient(failure, produced)
+        probe = self._endless or (self._patient(failure) and not (produced or too_slow))
         self._lost_to_outage += probe and counted
         used = self._attempts if probe else self._attempts - self._lost_to_outage
         reason = self.spent(exposure, produced, sealed)
@@ -296,12 +301,10 @@ class Plan:
             order.append(order.pop(0))
         return order
 
-    def _patient(self, failure: Failure, produced: bool) -> bool:
+    def _patient(self, failure: Failure) -> bool:
         """One request cannot open a shared breaker, so one with a long `retry.wait` probes on its own."""
-        if self._endless:
-            return True
         breaker = self._policy.breaker
         outage = failure.providers_fault or failure.verdict is Verdict.RATE_LIMITED
-        if breaker is None or produced or not outage or failure.cause in STALLS:
+        if breaker is None or not outage:
             return False
         return self._may_wait_long and self._retry.attempts >= breaker.failures
