@@ -6,11 +6,11 @@ import time
 import pytest
 
 from benchmarks.keyed import flood
-from tests.support.journal import KEYED, eventually, route_to
+from tests.support.journal import KEYED, Pausing, drop_after, eventually, route_to
 from tests.support.rig import ANSWER, until
 from tests.support.stores import SERVERS
 from unbroken.faults.provider import Act
-from unbroken.journal.store import CALLS_AT_ONCE, StoreError
+from unbroken.journal.store import CALLS_AT_ONCE, Response, State, StoreError
 
 one_server = pytest.mark.parametrize("redis", list(SERVERS)[:1], indirect=True)
 
@@ -138,3 +138,28 @@ async def test_a_response_that_the_store_keeps_refusing_holds_up_no_other(start,
         await ask_each(rig, [number])
     await until(lambda: len(saved) == 2)
     monkeypatch.setattr(store, "save", save)
+
+
+@one_server
+@pytest.mark.parametrize("copied", [False, True])
+async def test_a_full_journal_drops_old_responses_and_keeps_a_running_one(start, redis, monkeypatch, copied):
+    if not copied:
+        monkeypatch.setattr("unbroken.idempotency.copier.COPY_EVERY", 60)
+    provider = Pausing()
+    rig = await start(provider, top={"journal": {"store": redis.url, "size": "1MB"}})
+    store = rig.proxy.services.journal.store
+    for n in range(20):
+        await store.save(f"old{n}", Response(f"ub_{n}", "", State.SUCCEEDED), 0, bytes(20_000), 80_000)
+    await drop_after(rig, 300)
+    (running,) = rig.proxy.turns
+
+    async def is_copied():
+        return (await store.read(running, 0))[1] or not copied
+
+    await eventually(is_copied)
+    await store.save("new", Response("ub_new", "", State.SUCCEEDED), 0, bytes(200_000), 80_000)
+    while await store.tidy():
+        pass
+    kept = [bool(await store.read(request, 0)) for request in ("ub_0", running)]
+    provider.go.set()
+    assert kept == [False, True]

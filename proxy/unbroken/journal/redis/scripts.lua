@@ -129,6 +129,10 @@ function operations.save(key, id, state, data, keep, start, piece)
   redis.call('PEXPIRE', PREFIX .. item .. ':body', keep)
   redis.call('HSET', PREFIX .. item, 'data', data, 'writer', writer, 'state', state, 'key', key, 'size', size)
   account('responses', item, size + #data, keep)
+  if state == 'running' then -- it expires sooner than the finished ones, but a full journal must drop it last
+    local ledger = PREFIX .. 'ledger:responses'
+    redis.call('ZADD', ledger, redis.call('ZRANGE', ledger, -1, -1, 'WITHSCORES')[2], item)
+  end
   return size
 end
 
