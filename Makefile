@@ -51,7 +51,7 @@ benchmark: .venv/ready .venv-dev/ready .cache/peers/ready
 	.ci/install-agents
 	.venv-dev/bin/python -m benchmarks.compare $(ARGS)
 
-soak: .venv/ready .venv-dev/ready
+soak: .venv-dev/ready
 	.venv-dev/bin/python -m benchmarks.soak $(ARGS)
 
 journal-kill journal-log: .venv-dev/ready

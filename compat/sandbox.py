@@ -25,6 +25,10 @@ class SandboxError(Exception):
 def check() -> None:
     if not all((AGENTS / name).exists() for name in ("installed-lock.json", "installed-requirements.txt")):
         raise SandboxError("the pinned agents and libraries are not installed; run .ci/install-agents")
+    _check_namespaces()
+
+
+def _check_namespaces() -> None:
     if not (shutil.which("unshare") and _ip()):
         raise SandboxError("a network namespace needs Linux, with unshare (util-linux) and ip (iproute2)")
     if refusal := subprocess.run([*UNSHARE, "true"], capture_output=True, text=True).stderr:
@@ -36,9 +40,12 @@ def offline(command: Sequence[str]) -> list[str]:
     return [*UNSHARE, "sh", "-c", f'{_ip()} link set lo up && exec "$@"', "sh", *command]
 
 
-def leave_the_network() -> None:
+def leave_the_network(for_agents: bool = True) -> None:
     """Start this program again in such a namespace, unless it is in one."""
-    check()
+    if for_agents:
+        check()
+    else:
+        _check_namespaces()
     if not _only_loopback():
         os.execvp("unshare", offline([sys.executable, *sys.orig_argv[1:]]))
 

@@ -1,0 +1,24 @@
+import time
+
+import click
+
+from benchmarks.soak.run import Soak
+from benchmarks.soak.sabotage import try_sabotages
+from compat.sandbox import leave_the_network
+from unbroken.commands.options import run_loop
+
+
+@click.command()
+@click.option("--streams", type=click.IntRange(1), help="[default: 100000, or 3000 for each sabotage]")
+@click.option("--first", default=0, help="The number of the first request, which decides all about it.")
+@click.option("--sabotage", is_flag=True, help="Break the rule in five ways, and fail unless each is caught.")
+def main(streams, first, sabotage):
+    """Soak the proxy. Fails on a wrong answer, a leak, growth, or a feature that was never exercised."""
+    leave_the_network(for_agents=False)
+    began, numbers = time.monotonic(), range(first, first + (streams or (3000 if sabotage else 100_000)))
+    faults = run_loop(try_sabotages(numbers) if sabotage else Soak(numbers, click.echo).run())
+    click.echo("\n".join([*faults[:40], f"{len(faults)} faults in {time.monotonic() - began:.0f} s"]))
+    raise SystemExit(bool(faults))
+
+
+main()

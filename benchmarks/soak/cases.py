@@ -1,0 +1,139 @@
+"""One client request. Its number decides all of its features, each apart from the others."""
+
+import json
+import random
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from benchmarks.soak.codings import CODINGS, compress
+from tests.support.agents import CLAUDE_CODE, CODEX_EXEC, CODEX_TERMINAL, offering_tools
+from unbroken.faults.scripts import EVERY_API
+
+HOLDS = ("auto",) * 5 + ("tools", "all", "text,tools", "thinking,tools", "none")
+SHAPES = ("text", "thinking text", "thinking tool", "thinking text tool", "tool")
+AGENTS = {"retract_message": CLAUDE_CODE, "retract_text": CODEX_TERMINAL, "held": CODEX_EXEC}
+RUNGS = {"anthropic": ["retract_message"] * 2, "responses": ["retract_text", "retract_text", "held"]}
+CLOUDS = {
+    "bedrock": ("anthropic",),
+    "vertex": ("anthropic", "gemini", "gemini-array"),
+    "azure": ("chat", "responses"),
+}
+KEY_HEADERS = ("Idempotency-Key", "Unbroken-Run")
+CLIENTS_KEY = "SECRET-client"
+POOL = ("SECRET-pool-a", "SECRET-pool-b", "SECRET-pool-c")
+_UNSTREAMED_PATHS = {
+    ":streamGenerateContent": ":generateContent",
+    "?alt=sse": "",
+    "converse-stream": "converse",
+    "invoke-with-response-stream": "invoke",
+}
+
+
+class Route(NamedTuple):
+    pooled: bool
+    fallback: str | None
+    """A cloud, or `plain` for the same API at another origin."""
+    continues: str | None
+    hedged: bool
+
+    @property
+    def name(self):
+        return "-".join(str(part).lower() for part in self)
+
+
+@dataclass(frozen=True)
+class Case:
+    number: int
+    api: str
+    streamed: bool
+    shape: str
+    manner: str
+    hold: str
+    seal: str
+    rung: str | None
+    route: Route
+    refused_keys: dict
+    """The status that each bad key of the pool gets."""
+    key_header: str | None
+    request_coding: str | None
+    answer_coding: str | None
+    on_replica: bool
+
+    @classmethod
+    def numbered(cls, number):
+        rng = random.Random(number)
+
+        def sometimes(chance, choices):
+            return rng.choice(choices) if rng.random() < chance else None
+
+        api, hold = rng.choice([*EVERY_API, "anthropic", "chat", "responses"]), rng.choice(HOLDS)
+        clouds = [cloud for cloud, apis in CLOUDS.items() if api in apis]
+        route = Route(
+            pooled=rng.random() < 0.15,
+            fallback=sometimes(0.5, ["plain", *clouds * 4]),
+            continues=sometimes(0.5, ["prefill", "prompt"]),
+            hedged=rng.random() < 0.3,
+        )
+        rungs = ["live"] if api == "completions" else ["lead_in", "lead_in", "live", *RUNGS.get(api, ())]
+        bad_keys = rng.sample(POOL, rng.randrange(len(POOL))) if route.pooled else ()
+        return cls(
+            number,
+            api,
+            streamed=rng.random() < 0.9,
+            shape="text" if api == "completions" else rng.choice(SHAPES),
+            manner=rng.choices(["plain", "slow", "leaves"], [91, 3, 6])[0],
+            hold=hold,
+            seal=rng.choice(["block", "block", "message"]),
+            rung=rng.choice(rungs) if hold == "auto" else None,
+            route=route,
+            refused_keys={key: rng.choice([401, 429]) for key in bad_keys},
+            key_header=sometimes(0.15, KEY_HEADERS),
+            request_coding=sometimes(0.1, CODINGS),
+            answer_coding=sometimes(0.1, CODINGS),
+            on_replica=rng.random() < 0.15,
+        )
+
+    def __str__(self):
+        traits = (value for name, value in vars(self).items() if name != "route" and isinstance(value, str))
+        streamed = "" if self.streamed else ", not streamed"
+        return f"case {self.number} at /{self.route.name} ({', '.join(traits)}{streamed})"
+
+    @property
+    def prompt(self):
+        return f"PROMPT-{self.number}."
+
+    @property
+    def retracts(self):
+        return self.rung in ("retract_message", "retract_text")
+
+    @property
+    def path(self):
+        path = EVERY_API[self.api].path
+        for streamed, unstreamed in () if self.streamed else _UNSTREAMED_PATHS.items():
+            path = path.replace(streamed, unstreamed)
+        return f"/{self.route.name}{path}"
+
+    def headers(self):
+        optional = {"Content-Encoding": self.request_coding, self.key_header: f"turn-{self.number}"}
+        return {
+            **AGENTS.get(self.rung, ({}, {}))[0],
+            "Authorization": f"Bearer {CLIENTS_KEY}",
+            "Content-Type": "application/json",
+            "Accept-Encoding": ", ".join(CODINGS),
+            "OpenAI-Project": str(self.number),  # a key rests for one project, so no case rests another's
+            "X-Case": str(self.number),
+            "Unbroken-Hold": self.hold,
+            "Unbroken-Seal": self.seal,
+            **{name: value for name, value in optional.items() if name and value},
+        }
+
+    def body(self):
+        """As the client that gets this rung sends it."""
+        fields = EVERY_API[self.api].request | AGENTS.get(self.rung, ({}, {}))[1]
+        if self.rung != "live" and self.api != "completions":
+            fields |= offering_tools(self.api)
+        if "stream" in fields:
+            fields["stream"] = self.streamed
+        if self.route.continues and self.api in ("responses", "interactions"):
+            fields["store"] = False
+        return compress(self.request_coding, json.dumps(fields).replace("Hello", self.prompt).encode())

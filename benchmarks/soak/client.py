@@ -1,0 +1,94 @@
+"""The clients: plain ones, slow ones, ones that leave, and ones with a key that come back."""
+
+import asyncio
+import random
+import socket
+from contextlib import suppress
+from dataclasses import dataclass, replace
+
+import aiohttp
+
+from tests.support.rig import Result
+
+LONGEST_TURN = 120
+
+
+@dataclass
+class Call:
+    """All of one client's visits."""
+
+    result: Result | None = None
+    """What it has in the end. None if it left for good."""
+    fault: str | None = None
+    came_back: str | None = None
+
+
+def _narrow_socket(address):
+    """On loopback the kernel takes megabytes at once, and a slow client would never hold the proxy up."""
+    connection = socket.socket(*address[:3])
+    connection.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 1 << 14)
+    connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_MAXSEG, 1400)
+    return connection
+
+
+def new_session(narrow=False):
+    connector = aiohttp.TCPConnector(limit=0, socket_factory=_narrow_socket if narrow else None)
+    return aiohttp.ClientSession(connector=connector, read_bufsize=1 << 14, auto_decompress=False)
+
+
+async def play(session, address, case):
+    """`address` gives the proxy's URL, which a drain can change between two visits."""
+    try:
+        async with asyncio.timeout(LONGEST_TURN):
+            return await _call(session, address, case)
+    except TimeoutError:
+        return Call(fault="HUNG")
+    except aiohttp.ClientError as error:
+        return Call(fault=f"NO RESPONSE: {type(error).__name__.upper()}")
+
+
+async def _call(session, address, case):
+    async def visit(number, headers=None, patience=None):
+        """Its result so far, and whether the client stayed to the end."""
+        headers, result = case.headers() | {"X-Visit": str(number)} | (headers or {}), None
+        with suppress(TimeoutError):
+            async with (
+                asyncio.timeout(patience),
+                session.post(address() + case.path, data=case.body(), headers=headers) as response,
+            ):
+                result = Result(case.api, response.status, response.headers, bytearray(), aborted=False)
+                await _read(response, result, slowly=case.manner == "slow")
+                return replace(result, body=bytes(result.body)), True
+        return result, False
+
+    rng = random.Random(case.number)
+    first, stayed = await visit(0, patience=rng.uniform(0.001, 0.15) if case.manner == "leaves" else None)
+    if not case.key_header:
+        return Call(first if stayed else None)
+    if stayed:
+        if first.status != 200 or first.aborted or rng.random() < 0.5:
+            return Call(first)
+        again, _ = await visit(1)
+        if "Unbroken-Replayed" in again.headers and (again.body, again.aborted) != (first.body, False):
+            return Call(first, fault="REPLAYED OTHER BYTES")
+        return Call(again, came_back="after the end")
+    if first is None or first.status != 200:
+        return Call((await visit(1))[0], came_back="from the start")
+    offset = {
+        "Unbroken-Offset": str(len(first.body)),
+        "Unbroken-Generation": first.headers["Unbroken-Generation"],
+    }
+    rest, _ = await visit(1, offset)
+    if rest.status == 410:  # that generation failed
+        return Call((await visit(2))[0], came_back="from the start")
+    return Call(replace(rest, body=bytes(first.body) + rest.body), came_back="from an offset")
+
+
+async def _read(response, result, slowly):
+    if slowly:
+        await asyncio.sleep(0.1)
+    try:
+        async for data in response.content.iter_any():
+            result.body += data
+    except aiohttp.ClientError:
+        result.aborted = True

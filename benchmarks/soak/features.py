@@ -1,0 +1,69 @@
+"""Which features a request exercised: not those that it was drawn with, but those that came into play."""
+
+from benchmarks.soak.cases import AGENTS, CLOUDS, HOLDS, KEY_HEADERS
+from benchmarks.soak.codings import CODINGS
+from benchmarks.soak.rule import Ruling
+from benchmarks.soak.script import SEAMS, WAYS
+from unbroken.faults.scripts import EVERY_API
+from unbroken.faults.scripts.endings import FLAWS
+
+FEATURES = {
+    "recovered in": tuple(EVERY_API),
+    "recovered under hold": tuple(dict.fromkeys(HOLDS)),
+    "recovered on rung": (*AGENTS, "lead_in", "live"),
+    "cut": tuple(dict.fromkeys(WAYS)),
+    "ending": tuple(FLAWS),
+    "hedge": ("won", "lost", "failed", "took over"),
+    "fallback answered": ("plain", *CLOUDS),
+    "continued by": ("prefill", "prompt"),
+    "seam": tuple(dict.fromkeys(SEAMS)),
+    "key": KEY_HEADERS,
+    "came back": ("after the end", "from the start", "from an offset"),
+    "pool passed over": ("limited", "revoked"),
+    "compressed request": CODINGS,
+    "compressed answer": CODINGS,
+    "not streamed": ("whole", "recovered"),
+    "client": ("slow", "left"),
+    "in flight at a": ("reload", "drain"),
+}
+
+
+def exercised(case, acts, call):
+    """Pairs of a key of `FEATURES` and a value, which need not be one that it lists."""
+    winner = Ruling(case, acts).winner if call.result else None
+    yield "client", "left" if call.result is None else case.manner
+    if call.came_back:
+        yield from (("came back", call.came_back), ("key", case.key_header))
+    for original, act in zip([None, *acts], acts, strict=False):
+        yield from (("cut", act.how), ("ending", act.flaw), ("seam", act.seam))
+        if act.hedge:
+            outcome = "won" if act is winner else "lost" if original is winner else "failed"
+            yield "hedge", "took over" if act.takes_over else outcome
+        if winner and act.key in case.refused_keys:
+            yield "pool passed over", "limited" if act.status == 429 else "revoked"
+    if winner is None:
+        return
+    yield "fallback answered", winner.origin
+    yield "continued by", winner.seam and case.route.continues
+    yield "compressed request", case.request_coding
+    yield "compressed answer", winner.origin not in CLOUDS and case.answer_coding
+    recovered = any(act.status == 200 for act in acts[: acts.index(winner)])
+    if not case.streamed:
+        yield "not streamed", "recovered" if recovered else "whole"
+    elif recovered:
+        yield from (
+            ("recovered in", case.api),
+            ("recovered under hold", case.hold),
+            ("recovered on rung", case.rung),
+        )
+
+
+def table(counts):
+    return [
+        f"{kind}: " + ", ".join(f"{n} {counts[kind, n]}" for n in names) for kind, names in FEATURES.items()
+    ]
+
+
+def never_exercised(counts):
+    pairs = ((kind, name) for kind, names in FEATURES.items() for name in names)
+    return [f"NEVER EXERCISED: {kind} {name}" for kind, name in pairs if not counts[kind, name]]
