@@ -21,7 +21,7 @@ from unbroken.server.aliases import Aliases
 from unbroken.server.rejection import RejectedError
 from unbroken.telemetry.record import Rejection
 from unbroken.transport.threads import in_a_thread, in_a_thread_if_large
-from unbroken.transport.upload import BrokenUploadError, read_upload
+from unbroken.transport.upload import read_upload
 from unbroken.upstreams.headers import Headers
 from unbroken.upstreams.outbound import Call
 
@@ -59,16 +59,8 @@ async def read_body(request: web.BaseRequest, limits: Limits, share: Share) -> b
         return b""
     if (request.content_length or 0) > limits.request_size:
         raise _too_large(limits)
-    try:
-        # Bytes count as they arrive: a declared length alone must not let idle clients fill the pool.
-        return await read_upload(
-            request, limits.client_timeout, lambda size: _reserve(size, size, limits, share)
-        )
-    except TimeoutError:
-        message = f"the request's body arrived too slowly (limits.client_timeout: {limits.client_timeout:g}s)"
-        raise RejectedError(Rejection.CLIENT_TIMEOUT, 408, message) from None
-    except BrokenUploadError:
-        raise RejectedError(Rejection.BAD_REQUEST, 400, "the request's body is not valid HTTP") from None
+    # Bytes count as they arrive: a declared length alone must not let idle clients fill the pool.
+    return await read_upload(request, limits.client_timeout, lambda size: _reserve(size, size, limits, share))
 
 
 async def understand(call: Call, limits: Limits, share: Share, aliases: Aliases) -> None:

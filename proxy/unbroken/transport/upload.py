@@ -7,15 +7,14 @@ from collections.abc import Callable
 from aiohttp import web
 from aiohttp.http import HttpProcessingError
 
+from unbroken.server.rejection import RejectedError
+from unbroken.telemetry.record import Rejection
+
 _SLOWEST = 1024  # bytes a second, on average, once its patience has run out
 
 
-class BrokenUploadError(Exception):
-    pass
-
-
 async def read_upload(request: web.BaseRequest, patience: float, grew_to: Callable[[int], None]) -> bytes:
-    """Raises `TimeoutError` or `BrokenUploadError`."""
+    """Raises `RejectedError`."""
     if request.headers.get("Expect", "").lower() == "100-continue" and request.transport:
         request.transport.write(b"HTTP/1.1 100 Continue\r\n\r\n")
     loop = asyncio.get_running_loop()
@@ -29,6 +28,9 @@ async def read_upload(request: web.BaseRequest, patience: float, grew_to: Callab
                     chunk = await content.readany()
             grew_to(size := size + len(chunk))
             body.write(chunk)
+    except TimeoutError:
+        message = f"the request's body arrived too slowly (limits.client_timeout: {patience:g}s)"
+        raise RejectedError(Rejection.CLIENT_TIMEOUT, 408, message) from None
     except (HttpProcessingError, web.RequestPayloadError):
-        raise BrokenUploadError from None
+        raise RejectedError(Rejection.BAD_REQUEST, 400, "the request's body is not valid HTTP") from None
     return body.getvalue()
