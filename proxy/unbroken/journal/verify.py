@@ -85,7 +85,7 @@ def _replay(record: Record, capture: Capture, spec: StreamSpec) -> bytes:
         complete |= isinstance(step, End) and stream.failure is None
     answered = {number for number, attempt in enumerate(record.attempts) if attempt.bytes}
     captured, made = {*begun, *capture.bodies}, set(range(len(record.attempts)))
-    if not answered <= captured <= made or stream.sealed != record.sealed:
+    if not answered <= captured <= made or stream.splicer.sealed != record.sealed:
         raise UnprovenError("the capture and the record differ on how many attempts or seals there were")
     succeeded, streamed = record.outcome in _SUCCESSES, record.answering not in capture.bodies
     if streamed and succeeded and not (stream.reader.complete and not stream.refused):

@@ -69,7 +69,8 @@ class Blame:
         client, is_latest = self._client, self.shown is self.latest
         attempt, failure = (self.shown.attempt, self.shown.failure) if self.shown else (None, None)
         phase = (attempt and attempt.record.phase) or Phase.WAITING
-        problem = explain(reason, failure, phase, client.stream.delivered if client.stream else 0, lifted_at)
+        delivered = client.stream.splicer.delivered if client.stream else 0
+        problem = explain(reason, failure, phase, delivered, lifted_at)
         headers = {"Unbroken-Attempts": str(attempts)}
         if attempt and attempt.stream and attempt.stream.refused and is_latest:
             return client.refuse(attempt.stream, now)

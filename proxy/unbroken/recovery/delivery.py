@@ -46,7 +46,7 @@ class Delivery:
 
     @property
     def sealed(self) -> int:
-        return self.stream.sealed if self.stream else 0
+        return self.stream.splicer.sealed if self.stream else 0
 
     @property
     def needs_decoding(self) -> bool:

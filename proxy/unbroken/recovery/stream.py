@@ -10,7 +10,6 @@ from unbroken.recovery.events import (
     ERROR,
     KEEPALIVE,
     OUTPUT,
-    PREAMBLE,
     PROVIDER_TOOL,
     TERMINAL,
     TEXT,
@@ -21,17 +20,17 @@ from unbroken.recovery.events import (
 )
 from unbroken.recovery.failures import LOST_CONNECTIONS, Cause, Failure, Phase, Problem, Verdict
 from unbroken.recovery.gate import Gate
-from unbroken.recovery.joiner import SHORTEST_ECHO, Joiner, RefusedError, UncheckedJoiner, prefill_for
+from unbroken.recovery.joiner import Joiner, RefusedError, prefill_for
 from unbroken.recovery.policy import Seal
 from unbroken.recovery.progress import WhiteSpace, phase_of
 from unbroken.recovery.roles import BrokenStreamError, Continue, Envelope, PieceIn, Prefill, Reader
 from unbroken.recovery.rule import Exposure
 from unbroken.recovery.rungs import Rung
+from unbroken.recovery.splicer import FINAL, Splicer
 
 _DELTAS = (THINKING | DELTA, TEXT | DELTA)
 _RUNS = (*_DELTAS, TOOL)
 _ENDING = CLOSING | TERMINAL
-_FINAL = CLOSING | TERMINAL | TOOL | PROVIDER_TOOL | UNKNOWN  # after these, no client takes text back
 
 
 class Stream:
@@ -51,35 +50,29 @@ class Stream:
         prompt_only: bool,
         edition: int,
     ) -> None:
-        self._prompt_only = prompt_only
         self._edition = edition
         self._hold = hold
         self._rung = rung
         self._retracts = bool(rung and rung.retracts)
         self._new_reader = new_reader
-        self._seal = seal
         self._max_event = max_event
-        self.delivered = 0  # every label that has reached the client since the last seal
-        self._deltas = 0
-        self._text_ended = self._splice_due = False
+        self.splicer = Splicer(envelope, seal, self._retracts, prompt_only)
         self.set_aside: tuple[Sequence[Event], bool, Joiner | None] | None = None
         """The rest of an attempt with a flawed ending, and how to splice it, in case its retry fails."""
         self.gate = Gate(hold)
         self.envelope = envelope
-        self.sealed = self.retracted = self.seen = 0
+        self.seen = 0
         self.begin()
 
     def begin(self, mark: str = "", prefill: Prefill | None = None) -> None:
         """Start an attempt. `mark` is the prefix for a fallback's signatures."""
         self.gate.drop()
-        if self._retractable:
+        if self.splicer.retractable:
             self.gate = Gate(self._hold)
         self._lead_in = self._rung.new_lead_in() if self._rung else None
         self.reader = self._new_reader(mark)
         self._tool_unfinished = self.reader.tool_unfinished
-        self._text_ended = self._past_the_text
-        self._joiner = self._new_joiner(prefill) if prefill else None
-        self._splice_due = bool(self.delivered & ~KEEPALIVE)
+        self.splicer.begin(prefill, self.seen)
         self._refusal: list[Event] = []
         self._last_output = 0
         self._flowing = self._piling = 0  # the labels of a run of events that leave, or that are held
@@ -140,7 +133,7 @@ class Stream:
             self.failure = self.failure or cut
         out = self._deliver(leaving)
         if self.failure and self.failure.passes_as_it_came:
-            self.set_aside = self.gate.drop(), self._splice_due, self._joiner
+            self.set_aside = self.gate.drop(), self.splicer.due, self.splicer.joiner
         return out
 
     def lift(self) -> bytes:
@@ -148,7 +141,7 @@ class Stream:
         return self._deliver(self.gate.lift())
 
     def open_envelope(self) -> bytes:
-        return b"" if self.delivered & ~KEEPALIVE else self._deliver(self.gate.release_opening())
+        return b"" if self.splicer.delivered & ~KEEPALIVE else self._deliver(self.gate.release_opening())
 
     def keepalive(self) -> bytes:
         return self.envelope.keepalive(self.gate.next_in_line)
@@ -157,9 +150,9 @@ class Stream:
         """Give up with the provider's own ending: the one set aside, or this attempt's permanent error."""
         held = self.gate.drop()
         if self.set_aside:
-            held, self._splice_due, self._joiner = self.set_aside
+            held, self.splicer.due, self.splicer.joiner = self.set_aside
             return self._deliver(held)
-        ahead = () if self._splice_due else takewhile(lambda event: not event.labels & TOOL, held)
+        ahead = () if self.splicer.due else takewhile(lambda event: not event.labels & TOOL, held)
         return b"".join(map(self.envelope.send, [*ahead, *self._refusal]))
 
     def fail(self, problem: Problem) -> bytes:
@@ -180,7 +173,7 @@ class Stream:
     @property
     def committed_by(self) -> str | None:
         """The type of the unknown event that committed the turn, if one did. It is safe to log."""
-        return self._unknown if self.delivered & UNKNOWN else None
+        return self._unknown if self.splicer.delivered & UNKNOWN else None
 
     @property
     def refused(self) -> bool:
@@ -192,47 +185,23 @@ class Stream:
 
     @property
     def exposure(self) -> Exposure:
-        if (self.seen | self.delivered) & PROVIDER_TOOL:
+        if (self.seen | self.splicer.delivered) & PROVIDER_TOOL:
             return Exposure.PROVIDER_TOOL
-        if self._retractable:
+        if self.splicer.retractable:
             return Exposure.RETRACTABLE
         if self.gate.committed:
-            how = Continue.PROMPT if self._prompt_only else Continue.PREFILL
-            return Exposure.TEXT if self._can_continue(how) else Exposure.COMMITTED
-        return Exposure.THINKING if self.delivered & THINKING else Exposure.NOTHING
+            return Exposure.TEXT if self.splicer.continuable(self.seen) else Exposure.COMMITTED
+        return Exposure.THINKING if self.splicer.delivered & THINKING else Exposure.NOTHING
 
     def prefill(self, how: Continue) -> Prefill:
         """What to ask an upstream that continues in the way `how`, when the exposure is TEXT."""
-        return prefill_for(self.envelope.delivered_text() or "", self._deltas, how)
-
-    def _can_continue(self, how: Continue) -> bool:
-        text = self.envelope.delivered_text() if self.delivered & (ANSWER | TERMINAL) == TEXT else None
-        if text is None or how is Continue.PREFILL:
-            return bool(text) and not self._prompt_only
-        # Asked for more of a finished text, a model invents some, in place of the call that was due.
-        return not self._past_the_text and len(text.strip()) >= SHORTEST_ECHO
-
-    def _new_joiner(self, prefill: Prefill) -> Joiner:
-        text = self.envelope.delivered_text() or ""
-        if not prefill.how:
-            return UncheckedJoiner(text, prefill)
-        return Joiner(text, prefill, self._can_continue(prefill.how), self._text_ended)
-
-    @property
-    def _past_the_text(self) -> bool:
-        """Whether the attempts that wrote the delivered text came to its end."""
-        wrote_it = not self._splice_due and self.delivered & TEXT
-        return self._text_ended or bool(wrote_it and self.seen & (CLOSING | TOOL))
+        return prefill_for(self.envelope.delivered_text() or "", self.splicer.deltas, how)
 
     @property
     def _settled(self) -> bool:
         """Whether another event like the last could change nothing but what is held."""
-        unsettled = self._joiner or self._refusal or self._at_the_end or self.gate.release_due
+        unsettled = self.splicer.joiner or self._refusal or self._at_the_end or self.gate.release_due
         return self._ending.answered and not (unsettled or self.white_space.watched)
-
-    @property
-    def _retractable(self) -> bool:
-        return self._retracts and self.delivered & (TEXT | _FINAL) == TEXT
 
     def _read(self, data: bytes, now: float) -> bytes:
         out, event, self._piece_in = [], None, None
@@ -241,14 +210,15 @@ class Stream:
                 small = len(event.raw) <= self._max_event
                 if small and event.labels == self._flowing:
                     self.advances += 1
-                    self._deltas += 1
+                    self.splicer.deltas += 1
                     out.append(self.envelope.send(event))
                 elif small and event.labels == self._piling and self._still_waits(event, now):
                     self.advances += 1
                     self.gate.keep(event)
                 else:
                     leaving = self._take(event, now)
-                    flows = leaving and event.labels in _DELTAS and not (self._joiner or self.white_space.run)
+                    watched = self.splicer.joiner or self.white_space.run
+                    flows = leaving and event.labels in _DELTAS and not watched
                     self._flowing = event.labels if flows else 0
                     out.append(self._deliver(leaving))
                     self._piling = (
@@ -263,7 +233,7 @@ class Stream:
         if self._at_the_end and self.whole:  # only now, since an error can follow in the same write
             out.append(self.lift())
         elif event and (run := self._flowing or self._piling) and self.envelope.ignores_run(run):
-            self._piece_in = None if self._splice_due else self.reader.more_like(event)
+            self._piece_in = None if self.splicer.due else self.reader.more_like(event)
         return b"".join(out)
 
     def _still_waits(self, event: Event, now: float) -> bool:
@@ -291,10 +261,10 @@ class Stream:
                     self.white_space.weigh(event, self.reader)
             if labels & TERMINAL or (labels & OUTPUT and not self.white_space.run):
                 self.advances += 1
-        if labels & UNKNOWN and not self._unknown and (self._retractable or not self.gate.committed):
+        if labels & UNKNOWN and not self._unknown and (self.splicer.retractable or not self.gate.committed):
             self._unknown = self.reader.name_of(event)
-        if self._joiner:
-            return self._take_continuation(event, self._joiner)
+        if self.splicer.joiner:
+            return self._take_continuation(event, self.splicer.joiner)
         return self._admit(event, self._rung_holds(event, now))
 
     def _admit(self, event: Event, waits: bool = False) -> Sequence[Event]:
@@ -326,7 +296,7 @@ class Stream:
         if self.set_aside and self._rung and labels & (THINKING | ANSWER) == THINKING and self._edition > 2:
             return True  # a retry that is cut while it thinks must not cost the ending that it replaces
         if self._retracts:
-            if self.delivered & _FINAL or not self.seen & CLOSING:
+            if self.splicer.delivered & FINAL or not self.seen & CLOSING:
                 return False
             if labels & CLOSING or self._edition < 3:
                 return bool(labels & CLOSING)
@@ -363,27 +333,4 @@ class Stream:
         self.set_aside = None
         if self._piling:
             self._piling, self._piece_in = 0, None
-        out = [self._splice()] if self._splice_due else []
-        for event in events:
-            self.delivered |= event.labels
-            if event.labels & DELTA:
-                self._deltas += 1
-            out.append(self.envelope.send(event))
-        return b"".join(out)
-
-    def _splice(self) -> bytes:
-        """Sealing waits until the retry has something to release: a seal before an error hurts clients."""
-        self._splice_due = False
-        if self._joiner:
-            return self.envelope.join(self._joiner.trim)
-        if self.envelope.text:
-            self.envelope.text.clear()  # the client is about to discard it
-        self._text_ended = False
-        fragment, retracting = self.delivered & THINKING, self._retractable
-        self.delivered, self._deltas = PREAMBLE, 0
-        if retracting:
-            self.retracted += 1
-            return self.envelope.retract()
-        if fragment:
-            self.sealed += 1
-        return self.envelope.seal(self._seal if fragment or self._seal is Seal.OPEN else Seal.BLOCK)
+        return self.splicer.send(events)

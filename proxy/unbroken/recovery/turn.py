@@ -341,7 +341,7 @@ class Turn:
         report, self.over = self._report, True
         report.outcome, report.hold_lifted = outcome, self._holding.lifted_at
         if stream := self._client.stream:
-            report.sealed, report.retracted = stream.sealed, stream.retracted
+            report.sealed, report.retracted = stream.splicer.sealed, stream.splicer.retracted
             report.note_unknown(stream.committed_by)
             report.usage = report.usage or stream.reader.usage
 
