@@ -11,6 +11,7 @@ from tests.upstreams.test_credentials import RENEWS, REVOKED, SPENT, pool
 from tests.upstreams.test_foreign_thinking import foreign, rejection
 from unbroken.faults.provider import Act, Provider
 from unbroken.faults.scripts import APIS
+from unbroken.recovery.messages import Slept
 from unbroken.upstreams import breaker
 
 GOOD = says("chat", ANSWER)
@@ -79,6 +80,22 @@ def test_slow_failures_use_up_the_attempts_once_the_wait_is_over(slow, agent):
 
 def test_slow_failures_are_an_outage_for_as_long_as_the_wait():
     assert ride_out([Pause(21), *error(504)], 290).result.says(ANSWER)
+
+
+@pytest.mark.parametrize(
+    ("long_attempt", "happens"),
+    [
+        (says("chat", CALL, "thinking", RESET, {0: 320}), []),
+        ([200], []),
+        ([200, Pause(320), RESET], [(320, Slept(315))]),
+    ],
+    ids=["thinking", "stall", "sleep"],
+)
+def test_the_time_since_an_earlier_failure_does_not_shorten_an_outage(long_attempt, happens):
+    outage = [[Pause(21), *error(504)]] * 8
+    world = World(hold="all")
+    played = world.play(error(529), long_attempt, *outage, GOOD, agent=CLAUDE_CODE, happens=happens)
+    assert played.result.says(ANSWER)
 
 
 def test_a_limited_key_gives_its_attempt_back_only_once():

@@ -129,6 +129,9 @@ class Plan:
         self._regenerations -= produced
         self._free_seals += produced and RULE[exposure] is Remedy.SEAL
 
+    def slept(self, seconds: float) -> None:
+        self._wait_ends += seconds
+
     def may_start_over(self, exposure: Exposure) -> bool:
         return not obstacle(exposure, self._side_effects, can_continue=False)
 
@@ -192,6 +195,8 @@ class Plan:
         if failure.cause is Cause.STALE_CONNECTION:
             self._attempts -= not self.probing
             return None
+        if produced or failure.cause in STALLS:
+            self._wait_ends = math.inf  # that time was no outage, and other budgets limit these
         self._wait_ends = min(self._wait_ends, now + self.wait_left)
         # A probe is free if it found the outage. Pauses would not limit those that take long to fail.
         too_slow = failure.cause in STALLS or (failure.after_silence and now > self._wait_ends)

@@ -71,6 +71,7 @@ class Turn:
                 self._look(now)
             case m.Slept(seconds):
                 self._client.pacer.excuse(seconds)
+                self._plan.slept(seconds)
                 if self._waiting_since is not None:
                     self._waiting_since += seconds
                 for running in filter(None, (attempt, self._hedge.attempt if self._hedge else None)):
