@@ -155,6 +155,17 @@ def test_codex_outlasts_a_lost_network_in_a_chain_too(fallback):
     assert world.play(script, agent=CODEX).result.says(ANSWER)
 
 
+@pytest.mark.parametrize("lost_for", [1000, 6000, 50_000])
+def test_a_fallback_that_stalls_does_not_hide_from_codex_that_the_network_is_back(lost_for):
+    world = World(2)
+
+    def script(request):
+        return [200] if request.upstream else GOOD if world.now > lost_for else [REFUSED]
+
+    played = world.play(script, agent=CODEX)
+    assert (played.result.says(ANSWER), played.seconds < lost_for + 2 * 360 + 11) == (True, True)
+
+
 async def test_a_gateway_that_cannot_count_tokens_holds_up_neither_the_count_nor_a_turn(start):
     provider = Provider(lambda got: Act(status=500) if got.counts_tokens else Act(ANSWER))
     rig, agent = await start(provider), {"User-Agent": CLAUDE_CODE}

@@ -281,7 +281,8 @@ class Plan:
         candidate = self.candidates[self.current]
         self._tireless &= not failure.passes_as_it_came  # directly, the client would have had that answer
         candidate.failures += 1
-        candidate.stalls += failure.cause in STALLS
+        if not (self._endless and candidate.stalls):  # or its timers would double without end
+            candidate.stalls += failure.cause in STALLS
         candidate.usable = failure.transient
         if failure.retry_after is None:
             wait = self._pause(candidate, failure, self._random())
