@@ -9,7 +9,7 @@ from tests.support.rig import ANSWER, CALL, again, until
 from tests.support.simulation import REFUSED, RESET, Pause, World, play, says
 from tests.upstreams.test_credentials import RENEWS, REVOKED, SPENT, pool
 from tests.upstreams.test_foreign_thinking import foreign, rejection
-from unbroken.faults.provider import Act, Provider
+from unbroken.faults.provider import TOKEN_COUNT, Act, Provider
 from unbroken.faults.scripts import APIS
 from unbroken.recovery.messages import Slept
 from unbroken.upstreams import breaker
@@ -189,6 +189,16 @@ async def test_failing_counts_leave_the_shared_retries_to_turns(start, path, fal
     async with asyncio.timeout(10):
         await rig.send("POST", path, json={"model": "m"}, headers={"User-Agent": CLAUDE_CODE})
     assert rig.requests == [2, *[1] * fallbacks]  # these are free
+
+
+@pytest.mark.parametrize(("seconds", "status", "requests"), [("0", 200, 2), ("30", 429, 1), ("200", 429, 1)])
+async def test_a_count_waits_only_for_a_short_rate_limit(start, seconds, status, requests):
+    rig = await start(Act(status=429, headers={"Retry-After": seconds}), TOKEN_COUNT)
+    async with asyncio.timeout(10):
+        count = await rig.send(
+            "POST", "/v1/messages/count_tokens", json={"model": "m"}, headers={"User-Agent": CLAUDE_CODE}
+        )
+    assert (count.status, rig.requests) == (status, [requests])
 
 
 async def test_requests_that_always_fail_leave_the_next_probe_to_a_new_one(start, monkeypatch):

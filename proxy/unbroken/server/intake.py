@@ -30,6 +30,7 @@ T = TypeVar("T")
 DEPTH_THAT_ALWAYS_PARSES = 800
 _STORED_RESPONSE = re.compile(r"(?:(?<=/responses/)|(?<=/interactions/))[^/]+")
 _TOKEN_COUNT = re.compile(r"(?:count[_-]?|/input_)tokens(?::rawPredict)?/?$", re.IGNORECASE)
+_COUNT_WAIT = 5.0
 _PREVIOUS = ("previous_response_id", "previous_interaction_id")
 
 
@@ -78,8 +79,10 @@ async def understand(call: Call, limits: Limits, share: Share, aliases: Aliases)
     if _TOKEN_COUNT.search(call.path):
         # Some gateways fail every count. An agent then estimates, so it must wait for no outage to end,
         # and gets only the attempts that draw nothing from the allowance that its turns need.
-        free = min(call.policy.retry.attempts, len(call.usable_upstreams()) + 1)
-        call.policy = replace(call.policy, breaker=None, retry=replace(call.policy.retry, attempts=free))
+        retry = call.policy.retry
+        free = min(retry.attempts, len(call.usable_upstreams()) + 1)
+        retry = replace(retry, attempts=free, wait=min(retry.wait or 0.0, _COUNT_WAIT))
+        call.policy = replace(call.policy, breaker=None, retry=retry)
     call.rung = clients.choose_rung(call)
     if call.facts.reference:
         await _follow_reference(call, call.facts.reference, aliases)
