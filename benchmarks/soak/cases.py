@@ -10,6 +10,7 @@ from tests.support.agents import CLAUDE_CODE, CODEX_EXEC, CODEX_TERMINAL, offeri
 from unbroken.faults.scripts import EVERY_API
 
 HOLDS = ("auto",) * 5 + ("tools", "all", "text,tools", "thinking,tools", "none")
+SEALS = ("block", "open", "message")
 SHAPES = ("text", "thinking text", "thinking tool", "thinking text tool", "tool")
 AGENTS = {"retract_message": CLAUDE_CODE, "retract_text": CODEX_TERMINAL, "held": CODEX_EXEC}
 RUNGS = {"anthropic": ["retract_message"] * 2, "responses": ["retract_text", "retract_text", "held"]}
@@ -83,7 +84,7 @@ class Case:
             shape="text" if api == "completions" else rng.choice(SHAPES),
             manner=rng.choices(["plain", "slow", "leaves"], [91, 3, 6])[0],
             hold=hold,
-            seal=rng.choice(["block", "block", "message"]),
+            seal=rng.choice(SEALS),
             rung=rng.choice(rungs) if hold == "auto" else None,
             route=route,
             refused_keys={key: rng.choice([401, 429]) for key in bad_keys},

@@ -48,7 +48,7 @@ async def play(session, address, case):
 
 
 async def _call(session, address, case):
-    async def visit(number, headers=None, patience=None):
+    async def visit(number, headers=None, patience=None, first_bytes_only=False):
         """Its result so far, and whether the client stayed to the end."""
         headers, result = case.headers() | {"X-Visit": str(number)} | (headers or {}), None
         with suppress(TimeoutError):
@@ -57,12 +57,17 @@ async def _call(session, address, case):
                 session.post(address() + case.path, data=case.body(), headers=headers) as response,
             ):
                 result = Result(case.api, response.status, response.headers, bytearray(), aborted=False)
+                if first_bytes_only:
+                    with suppress(aiohttp.ClientError):
+                        result.body += await response.content.readany()
+                    return result, False
                 await _read(response, result, slowly=case.manner == "slow")
                 return replace(result, body=bytes(result.body)), True
         return result, False
 
-    rng = random.Random(case.number)
-    first, stayed = await visit(0, patience=rng.uniform(0.001, 0.15) if case.manner == "leaves" else None)
+    rng = random.Random(f"client {case.number}")
+    leaving = rng.choice([{"patience": rng.uniform(0.001, 0.15)}, {"first_bytes_only": True}])
+    first, stayed = await visit(0, **leaving if case.manner == "leaves" else {})
     if not case.key_header:
         return Call(first if stayed else None)
     if stayed:

@@ -1,16 +1,20 @@
 """Which features a request exercised: not those that it was drawn with, but those that came into play."""
 
-from benchmarks.soak.cases import AGENTS, CLOUDS, HOLDS, KEY_HEADERS
+from benchmarks.soak.cases import AGENTS, CLOUDS, HOLDS, KEY_HEADERS, SEALS
 from benchmarks.soak.codings import CODINGS
 from benchmarks.soak.rule import Ruling
 from benchmarks.soak.script import SEAMS, WAYS
 from unbroken.faults.scripts import EVERY_API
 from unbroken.faults.scripts.endings import FLAWS
 
+_MORE_THAN_BUFFERS_TAKE = 400_000
 FEATURES = {
     "recovered in": tuple(EVERY_API),
     "recovered under hold": tuple(dict.fromkeys(HOLDS)),
     "recovered on rung": (*AGENTS, "lead_in", "live"),
+    "thinking sealed as": SEALS,
+    "text taken back by": ("retract_message", "retract_text"),
+    "cut in a lead-in that was": ("held", "let out"),
     "cut": tuple(dict.fromkeys(WAYS)),
     "ending": tuple(FLAWS),
     "hedge": ("won", "lost", "failed", "took over"),
@@ -30,8 +34,14 @@ FEATURES = {
 
 def exercised(case, acts, call):
     """Pairs of a key of `FEATURES` and a value, which need not be one that it lists."""
-    winner = Ruling(case, acts).winner if call.result else None
-    yield "client", "left" if call.result is None else case.manner
+    ruling = Ruling(case, acts)
+    winner = ruling.winner if call.result else None
+    if call.result is None:
+        yield "client", "left"
+    elif case.manner == "slow" and len(call.result.body) > _MORE_THAN_BUFFERS_TAKE:
+        yield "client", "slow"
+    if call.result and case.rung == "lead_in" and (ruling.text or ruling.dropped_text):
+        yield "cut in a lead-in that was", "let out" if ruling.text else "held"
     if call.came_back:
         yield from (("came back", call.came_back), ("key", case.key_header))
     for original, act in zip([None, *acts], acts, strict=False):
@@ -43,6 +53,8 @@ def exercised(case, acts, call):
             yield "pool passed over", "limited" if act.status == 429 else "revoked"
     if winner is None:
         return
+    yield "thinking sealed as", ruling.fragments and case.seal
+    yield "text taken back by", ruling.dropped_text and case.rung
     yield "fallback answered", winner.origin
     yield "continued by", winner.seam and case.route.continues
     yield "compressed request", case.request_coding

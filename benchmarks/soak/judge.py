@@ -6,6 +6,7 @@ It shares no code with the proxy's recovery, and hears streams as a strict clien
 import json
 import re
 from dataclasses import replace
+from itertools import pairwise
 
 from benchmarks.soak.codings import decompress
 from benchmarks.soak.rule import LEAD_IN_SECONDS, Ruling, lacks_only_message_stop
@@ -14,8 +15,17 @@ from tests.support.hearing import events_of, hear
 from tests.support.rig import stream_of
 from unbroken.faults.scripts import EVERY_API
 
-MISPREDICTIONS = ("UNRECOVERED", "FROM ANOTHER ATTEMPT", "ASKED AGAIN", "HEDGED", "CONTINUED", "RE-ISSUED")
+MISPREDICTIONS = (
+    "UNRECOVERED",
+    "FROM ANOTHER ATTEMPT",
+    "ASKED AGAIN",
+    "HEDGED",
+    "CONTINUED",
+    "RE-ISSUED",
+    "FLAW",
+)
 """Verdicts that rest on the proxy having seen each attempt as it was scripted. No other has an excuse."""
+_ROUNDING = 0.002
 _FALLBACKS_MARK = re.compile(rb"unbrokenVia1[0-9a-f]{8}")
 
 
@@ -35,7 +45,9 @@ def judge(case, generations, result):
         return got if got.isupper() else ruling.breach
     if got == "whole":
         return "whole" if source is ruling.winner else "FROM ANOTHER ATTEMPT"
-    return "UNRECOVERED" if ruling.winner or ruling.owed else got
+    if ruling.winner or ruling.owed:
+        return "UNRECOVERED"
+    return "FLAW NOT PASSED ON" if got == "loud" and _passing_flaws(generations[-1][-1:]) else got
 
 
 def met_unscripted_cut(case, acts, record):
@@ -47,6 +59,10 @@ def met_unscripted_cut(case, acts, record):
     attempts = record["attempts"]
     if sum(attempt.get("hedge", 0) for attempt in attempts) != sum(act.hedge for act in acts):
         return True
+    for (_, original), (act, hedge) in pairwise(zip(acts, attempts, strict=False)):
+        took_over = _end(hedge) > _end(original) + _ROUNDING
+        if act.hedge and original.get("cause") and took_over != act.takes_over:
+            return True
     for act, attempt in zip(acts, attempts, strict=False):
         cause, short = attempt.get("cause"), act.status == 200 and attempt.get("bytes", 0) < act.size
         if cause in ("idle", "silence") and (act.how != "stall" or short):
@@ -58,6 +74,10 @@ def met_unscripted_cut(case, acts, record):
         if attempt.get("lost") and not attempt.get("hedge") and act.how not in ("stall", "pause"):
             return True
     return False
+
+
+def _end(attempt):
+    return attempt["start"] + attempt.get("age", 0)
 
 
 def _passing_flaws(acts):
@@ -117,7 +137,8 @@ def _is_part_of(heard, act):
 def _thinking_fits(case, heard, acts):
     """Each fragment, and the thinking after them, is the start of another attempt's."""
     thoughts = [*heard.fragments, heard.thinking]
-    if case.rung == "retract_text":  # Codex keeps the reasoning of an attempt whose text it drops
+    # An open fragment runs into the next, and Codex keeps the reasoning of an attempt whose text it drops.
+    if case.seal == "open" or case.rung == "retract_text":
         thoughts = re.split("(?=thinking0)", "".join(thoughts))
     unheard = iter(act.reply.thinking for act in acts if not act.seam)
     return all(any(whole.startswith(thought) for whole in unheard) for thought in thoughts if thought)

@@ -96,13 +96,17 @@ class Proxy(Unbroken):
             if ended := self._end():
                 break
             await asyncio.sleep(0.1)
+        faults, log = await asyncio.to_thread(self._inspect, metrics)
+        if ended is None or ended.si_status:
+            faults.append(f"DRAIN DID NOT END WITH 0: {ended}")
+        return faults, log
+
+    def _inspect(self, metrics):
         log = _BANNER.sub("", self.log.read_text(), count=1).splitlines()
         faults = [f"LOGGED AN ERROR: {line}" for line in log if '"level":"error"' in line or line[:1] != "{"]
         faults += [f"LEAKED: {line[:300]}" for line in (*log, *metrics.splitlines()) if _PRIVATE.search(line)]
         if re.search(r'reloads_total\{result="refused"\} [1-9]', metrics):
             faults.append("REFUSED A RELOAD")
-        if ended is None or ended.si_status:
-            faults.append(f"DRAIN DID NOT END WITH 0: {ended}")
         return faults, log
 
     def _end(self):

@@ -28,12 +28,16 @@ class Ruling:
         """What was wrong with making one of the attempts."""
         self.text = None
         """Once the client keeps text: the least and the most of it that it can have."""
+        self.fragments = 0
+        """How many cuts fell in thinking that the client had."""
+        self.dropped_text = False
+        """Whether a cut fell in text that was held, or could be taken back."""
         self._case = case
         self._held = {"all": "thinking,text,tools", "none": "", "auto": "tools"}.get(case.hold, case.hold)
         self._forbidden = None
         self._set_aside = False
         """Under `auto`, thinking is held for as long as a flawed ending could still pass as it came."""
-        self._attempts = self._regenerations = self._fragments = 0
+        self._attempts = self._regenerations = 0
         self._flaws, self._failed_keys = set(), set()
         for act, following in zip(acts, [*acts[1:], None], strict=False):
             if not act.hedge or act.takes_over:
@@ -59,7 +63,7 @@ class Ruling:
             self._cut(act)
         repeated = RETRIED_ONCE.get(act.flaw) in self._flaws
         self._flaws |= {RETRIED_ONCE.get(act.flaw)} - {None}
-        if self._fragments > SEALED or self._regenerations > REGENERATIONS or repeated:
+        if self.fragments > SEALED or self._regenerations > REGENERATIONS or repeated:
             self._forbidden = self._forbidden or "ASKED AGAIN BEYOND A BUDGET"
         # An attempt beyond this budget is no breach, since a breaker's probes are not counted.
         self.owed &= self._attempts < ATTEMPTS and not self._forbidden
@@ -79,6 +83,7 @@ class Ruling:
             return
         parts = act.parts(case)
         finished = self._past_the_text(act)
+        self.dropped_text |= "text" in parts and self._may_start_over(act)
         if act.seam == "restarting":
             self.owed = False  # a refused seam ends the turn, unless it was a fallback's
         elif "tool" in parts and "tool" not in self._held:
@@ -96,7 +101,7 @@ class Ruling:
         elif case.retracts and "text" in parts:
             self._set_aside = False
         elif "thinking" in parts and "thinking" not in self._held:
-            self._fragments += not self._set_aside
+            self.fragments += not self._set_aside
         self._set_aside |= case.hold == "auto" and act.flaw not in (None, "provider_failure")
 
     def _past_the_text(self, act):
@@ -107,9 +112,9 @@ class Ruling:
         return bool(set(after) & {"closing", "tool", "terminal"})
 
     def _has_stopped(self, act):
-        """Once the client has a sound stop reason, no text can follow."""
+        """No text can follow a stop reason. A flawed one is kept back, unless it is an event of its own."""
         if act.flaw:
-            return False
+            return act.flaw != "provider_failure" and "anthropic" in self._case.api
         pieces = EVERY_API[self._case.api].pieces(act.reply)
         return "terminal" in act.parts(self._case) or (
             "anthropic" in self._case.api and act.at == len(pieces) - 1

@@ -4,8 +4,10 @@ import asyncio
 import json
 import re
 import tempfile
+import time
 from collections import Counter
 from contextlib import AsyncExitStack
+from datetime import datetime
 from functools import partial
 from pathlib import Path
 
@@ -17,10 +19,11 @@ from benchmarks.soak.provider import KEYS, Ledger, Providers, within
 from benchmarks.soak.proxies import Proxy
 from unbroken.faults.serving import serving
 
-AT_ONCE = 200
+AT_ONCE = 120
 CHECKPOINTS = 10
-RELOAD_EVERY, DRAIN_EVERY = 2, 8
+RELOAD_EVERY, DRAIN_EVERY = 3, 10
 ALLOWED_GROWTH = 1.1
+WARM_AFTER = 5000  # streams, until the bounded tables and the allocator have filled
 MOST_EXCUSED = 0.002
 POOL_EMPTIES = 31  # seconds until aiohttp has closed its idle connections
 _REQUEST_ID = re.compile(r'"id":"(ub_\w+)"')
@@ -28,7 +31,12 @@ _REQUEST_ID = re.compile(r'"id":"(ub_\w+)"')
 
 def _in_short(attempt):
     words = [word for word in ("hedge", "lost", "probe") if attempt.get(word)]
-    return " ".join([*words, attempt.get("code") or attempt.get("cause") or "-"])
+    end = attempt.get("code") or attempt.get("cause") or "-"
+    return " ".join([*words, end, f"{attempt['start']:.1f}+{attempt.get('age', 0):.1f}s"])
+
+
+def _began(record):
+    return datetime.fromisoformat(record["time"]).timestamp() - record.get("duration", 0)
 
 
 class Soak:
@@ -116,7 +124,7 @@ class Soak:
             return self._replica if case.on_replica else self._steady
 
         ledger = self._providers.ledgers[case.number] = Ledger(case)
-        began_at, reloads = proxy(), self._reloads
+        began, began_at, reloads = time.time(), proxy(), self._reloads
         call = await play(session, lambda: proxy().url, case)
         del self._providers.ledgers[case.number]
         generations = list(ledger.visits.values()) or [[]]
@@ -124,7 +132,7 @@ class Soak:
         if verdict.isupper():
             headers = call.result.headers if call.result else {}
             request = headers.get("Unbroken-Generation", headers.get("Unbroken-Request-Id"))
-            self._suspects.append((case, acts, verdict, request))
+            self._suspects.append((case, acts, verdict, request, began))
         else:
             reloaded = not case.on_replica and self._reloads > reloads
             met = {
@@ -141,17 +149,24 @@ class Soak:
         self._say(f"before {before}\nafter  {after}")
         self._faults += [f"GREW: {name}" for name in before if after[name] > before[name]]
         # A slow client's megabytes come and go, so it is the lowest of three readings that counts.
-        if (
-            len(self._memory) == CHECKPOINTS
-            and min(self._memory[-3:]) > min(self._memory[2:5]) * ALLOWED_GROWTH
-        ):
+        if len(self._numbers) < WARM_AFTER * 4:
+            self._say(f"memory is judged only from {WARM_AFTER * 4} streams on")
+        elif min(self._memory[-3:]) > min(self._memory[2:5]) * ALLOWED_GROWTH:
             self._faults.append("GREW: memory, in the second half")
+
+    def _record(self, case, request, began):
+        """A client that left before the headers came has no id to go by."""
+        if request:
+            return json.loads(self._records.get(request, "{}"))
+        left = (json.loads(line) for line in self._records.values() if '"client_left"' in line)
+        alike = (each for each in left if each["route"].strip("/") == case.route.name)
+        return next((each for each in alike if abs(_began(each) - began) < 2), {})
 
     def _unexcused(self):
         stories = []
-        for case, acts, verdict, request in self._suspects:
-            record = json.loads(self._records.get(request, '{"attempts": []}'))
-            causes = [_in_short(attempt) for attempt in record["attempts"]]
+        for case, acts, verdict, request, began in self._suspects:
+            record = self._record(case, request, began)
+            causes = [_in_short(attempt) for attempt in record.get("attempts", ())]
             played = list(map(str, acts))
             story = f"{verdict}: {case}\n  played {played}\n  logged {causes} {record.get('reason', '')}"
             if verdict.startswith(MISPREDICTIONS) and causes and met_unscripted_cut(case, acts, record):
