@@ -75,8 +75,8 @@ class Contender:
         return folders
 
     def cpu_seconds(self):
-        files = (file for folder in self._processes() for file in folder.glob("task/*/schedstat"))
-        return sum(int(file.read_text().split()[0]) for file in files) / 1e9
+        """From each process's own clock, as clock_getcpuclockid names it, so that ended threads count."""
+        return sum(time.clock_gettime(~int(folder.name) << 3 | 2) for folder in self._processes())
 
     def megabytes(self):
         pages = sum(int((folder / "statm").read_text().split()[1]) for folder in self._processes())
