@@ -1,6 +1,7 @@
 """A faithful reverse proxy."""
 
 import asyncio
+import gc
 import gzip
 import json
 import os
@@ -285,13 +286,18 @@ async def test_a_slow_client_slows_the_upstream_and_loses_nothing(start):
 
 
 @pytest.fixture
-async def tls_provider(aiohttp_raw_server, tmp_path):
+def cut():
+    return Fault("reset", "thinking")
+
+
+@pytest.fixture
+async def tls_provider(aiohttp_raw_server, tmp_path, cut):
     authority, context = trustme.CA(), ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
     authority.issue_cert("127.0.0.1").configure_cert(context)
     authority.cert_pem.write_to_path(tmp_path / "ca.pem")
-    provider = Provider.playing(Act(ANSWER, Fault("reset", "thinking")), Act(ANSWER))
+    provider = Provider.playing(Act(ANSWER, cut), Act(ANSWER))
     server = await asyncio.get_running_loop().create_server(
-        web.Server(provider.handle), "127.0.0.1", 0, ssl=context
+        web.Server(provider.handle, handler_cancellation=True), "127.0.0.1", 0, ssl=context
     )
     yield f"https://127.0.0.1:{server.sockets[0].getsockname()[1]}", {"ca_file": str(tmp_path / "ca.pem")}
     server.close()
@@ -305,6 +311,27 @@ async def test_tls_is_verified(start, tls_provider):
     rig = await start(url, top=trusted)
     for _ in range(3):
         assert (await rig.ask()).says(ANSWER)
+
+
+@pytest.mark.parametrize(
+    "cut", [Fault(how, at) for how in ("reset", "fin", "stall") for at in ("request", "thinking")], ids=str
+)
+async def test_a_closed_tls_connection_frees_its_buffers_without_a_collection(start, tls_provider):
+    def connections():
+        return sum(type(each) is ssl.SSLObject and not each.server_side for each in gc.get_objects())
+
+    url, trusted = tls_provider
+    rig = await start(url, top=trusted, timeouts={"silence": "300ms"})
+    gc.collect()
+    gc.disable()
+    try:
+        before = connections()
+        assert (await rig.ask()).says(ANSWER)
+        assert connections() > before
+        await rig.proxy.services.client.close()
+        await until(lambda: connections() <= before)
+    finally:
+        gc.enable()
 
 
 @pytest.mark.parametrize(

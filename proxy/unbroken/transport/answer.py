@@ -49,7 +49,8 @@ class Answer(asyncio.Protocol):
                 await self._content.wait_eof()
         if self._bug is not None:
             raise self._bug
-        error = self._content.exception()
+        if error := self._content.exception():  # its frames would keep the request and the buffers in a cycle
+            error.__traceback__ = error.__cause__ = None
         if self._reset or "ConnectionResetError" in str(error):
             return Cause.RESET  # a body that ends with its connection looks whole even then
         return None if error is None else Cause.FIN

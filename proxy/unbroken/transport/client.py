@@ -4,6 +4,7 @@ import asyncio
 import errno
 import socket
 import ssl
+import weakref
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from contextvars import ContextVar
@@ -53,7 +54,7 @@ class HandshakeRefusedError(Exception):
         self.status, self.headers, self.body = status, headers, body
 
 
-class Dial(msgspec.Struct):
+class Dial(msgspec.Struct, weakref=True):
     """How far one request got."""
 
     transport: asyncio.Transport | None = None
@@ -65,6 +66,7 @@ class Dial(msgspec.Struct):
     """The headers that answered a WebSocket's upgrade."""
 
 
+# Set weakly. A connection keeps its context, and in that cycle its buffers would outlast it by minutes.
 _dial: ContextVar[Dial] = ContextVar("dial")
 
 
@@ -196,7 +198,7 @@ class Client:
     @asynccontextmanager
     async def send(self, outbound: Outbound, dial: Dial, fresh: bool) -> AsyncIterator[Answer]:
         """Raises `UpstreamError`. Leaving the block before the body's end closes the connection at once."""
-        _dial.set(dial)
+        _dial.set(weakref.proxy(dial))
         await self._authorise(outbound)
         body: bytes | AsyncIterator[memoryview] = outbound.body
         if len(outbound.body) > _SEND_IN_PIECES:
@@ -227,7 +229,7 @@ class Client:
         self, outbound: Outbound, protocols: list[str], limit: int
     ) -> tuple[aiohttp.ClientWebSocketResponse, Headers]:
         """Raises `UpstreamError` or `HandshakeRefusedError`."""
-        _dial.set(dial := Dial())
+        _dial.set(weakref.proxy(dial := Dial()))
         await self._authorise(outbound)
         try:
             async with asyncio.timeout(outbound.upstream.timeouts.silence):

@@ -6,7 +6,6 @@ open, and let a late result change a newer state. So callers take a permit, and 
 
 from collections import deque
 from collections.abc import Callable
-from contextlib import suppress
 from enum import Enum, auto
 from typing import Any
 
@@ -150,8 +149,10 @@ class Breaker(pybreaker.CircuitBreakerListener):
         scattered = permit.accepted and self._cuts < self._flowing
         one_bad_request = len(self._failing) < 2 and self._circuit.fail_counter + 1 >= self.policy.failures
         if permit.probe or not (scattered or one_bad_request):
-            with suppress(_ProviderFaultError):
+            try:
                 self._circuit.call(_raise_fault)
+            except _ProviderFaultError as fault:
+                fault.__traceback__ = None  # pybreaker leaves a cycle, which would keep the whole request
         if self.state == pybreaker.STATE_CLOSED and self._rate_too_high():
             self._circuit.open()
 
