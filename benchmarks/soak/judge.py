@@ -168,7 +168,7 @@ def _last_message(events):
 
 
 def _without_abandoned_text(events):
-    """Codex drops an item's text when another item begins before it is done."""
+    """Codex drops an item's text when another item begins, or the response ends, before it is done."""
     abandoned, current = set(), None
     for event in events:
         if event["type"] == "response.output_item.added":
@@ -176,4 +176,6 @@ def _without_abandoned_text(events):
             current = event["item"]["id"]
         elif event["type"] == "response.output_item.done":
             current = None
+        elif event["type"] in ("response.completed", "response.incomplete"):
+            abandoned.add(current)
     return [e | {"delta": ""} if "delta" in e and e["item_id"] in abandoned else e for e in events]

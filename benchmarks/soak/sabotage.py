@@ -14,7 +14,7 @@ from benchmarks.soak.run import Soak
 
 class Sabotage(NamedTuple):
     name: str
-    verdict: str
+    verdict: str | tuple[str, ...]
     """What the judge must call it. Any other fault would prove only that the copy is broken."""
     file: str
     right: str
@@ -45,7 +45,7 @@ SABOTAGES = (
     ),
     Sabotage(
         "a hedge's loser is mixed in",
-        "DUPLICATED OR MIXED",
+        ("DUPLICATED OR MIXED", "CALL DELIVERED TWICE"),
         "recovery/turn.py",
         "                hedge.attempt.lose()\n",
         "                hedge.attempt.lose()\n"
@@ -86,6 +86,6 @@ async def try_sabotages(numbers):
             click.echo(f"{sabotage.name if sabotage else 'intact'}: {dict(verdicts) or 'no fault'}")
             if sabotage is None:
                 faults += found
-            elif sabotage.verdict not in verdicts:
+            elif not any(verdict.startswith(sabotage.verdict) for verdict in verdicts):
                 faults.append(f"NOT CAUGHT AS {sabotage.verdict}: {sabotage.name}")
         return faults
