@@ -11,7 +11,6 @@ from unbroken.recovery import messages as m
 from unbroken.recovery.failures import Cause, Reason
 from unbroken.recovery.memory import Share
 from unbroken.recovery.setting import Setting
-from unbroken.recovery.stream import Stream
 from unbroken.recovery.turn import Turn
 from unbroken.telemetry.logs import log
 from unbroken.telemetry.record import Record
@@ -131,8 +130,6 @@ class Driver:
             built = await in_a_thread_if_large(
                 editing, partial(outbound.build, call, request.upstream, request.prefill)
             )
-            # The first turn of the loop sends the request, and the second is time that the upstream takes.
-            self._loop.call_soon(self._loop.call_soon, self._prepare)
             async with self._shared.client.send(built, dial, request.fresh_connection) as answer:
                 self._answers[number] = answer
                 head = m.Answered(number, answer.status, answer.headers, time.time())
@@ -149,11 +146,6 @@ class Driver:
             self._answers.pop(number, None)
             self._tasks.pop(number, None)
         return self.tell(news)
-
-    def _prepare(self) -> Stream | None:
-        """Build the client's stream before its first event has to wait for that."""
-        api = self._setting.api
-        return api.stream if api.known and self._setting.streaming and not self._tape else None
 
     def _feeder(self, number: int) -> Callable[[bytes], None]:
         take, commands, clock, send = self.turn.feed, self.turn.commands, self._clock, self._send
