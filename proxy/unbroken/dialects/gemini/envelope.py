@@ -57,6 +57,9 @@ class GeminiEnvelope(Envelope):
             return self._wire.encode(self._wire.payload(event.raw))
         return event.raw
 
+    def ignores_run(self, labels: int) -> bool:
+        return self.text is None and not self._splicing
+
     def seal(self, mode: Seal) -> bytes:
         content = {"role": "model", "parts": [{"text": SEALED_TEXT, "thought": True}]}
         ending = {"finishReason": "OTHER"} if mode is Seal.MESSAGE else {}

@@ -1,10 +1,12 @@
-from typing import Any
+from typing import Any, Literal
 
 import msgspec
 
 from unbroken.dialects.base import JsonReader, text_of
-from unbroken.dialects.jsontext import Json, dig, objects
+from unbroken.dialects.jsontext import REJECTED, Json, dig, objects
+from unbroken.dialects.shapes import PIECE
 from unbroken.dialects.wires.base import Wire
+from unbroken.dialects.wires.sse import one_event
 from unbroken.recovery.events import (
     ANSWER,
     CLOSING,
@@ -21,6 +23,7 @@ from unbroken.recovery.events import (
     Event,
     Usage,
 )
+from unbroken.recovery.roles import PieceIn
 
 _PART_FIELDS = {
     "thoughtSignature": METADATA,
@@ -61,6 +64,35 @@ class Body(msgspec.Struct, gc=False, rename="camel"):
     error: Any = None
 
 
+class _Words(msgspec.Struct, gc=False, forbid_unknown_fields=True):
+    text: PIECE
+    thought: bool = False
+
+
+class _OnlyWords(msgspec.Struct, gc=False):
+    parts: tuple[_Words]
+
+
+class _Unfinished(msgspec.Struct, gc=False, rename="camel"):
+    content: _OnlyWords
+    index: Literal[0] = 0
+    finish_reason: None = None
+    grounding_metadata: None = None
+
+
+class _Delta(msgspec.Struct, gc=False, rename="camel"):
+    """A chunk that only adds words. It is no `Shape`, since each one also brings the usage up to date."""
+
+    candidates: tuple[_Unfinished]
+    prompt_feedback: None = None
+    usage_metadata: Tokens | None = None
+    response_id: str | None = None
+    error: None = None
+
+
+_decode_delta = msgspec.json.Decoder(_Delta).decode
+
+
 def parts_of(body: Body) -> list[Json]:
     return [part for candidate in body.candidates if candidate.content for part in candidate.content.parts]
 
@@ -90,6 +122,23 @@ class GeminiReader(JsonReader[Body]):
             text_of(part["text"]) for part in parts if not (event.labels & TEXT and part.get("thought"))
         )
 
+    def _more_like(self, event: Event) -> PieceIn | None:
+        body, thought = event.body, bool(event.labels & THINKING)
+        alone = [candidate.index for candidate in body.candidates] == [0] and not self._finished
+
+        def piece_in(data: bytes) -> str | None:
+            try:
+                delta = _decode_delta(frame[1]) if (frame := one_event(data)) else None
+            except REJECTED:
+                return None
+            if delta is None or (words := delta.candidates[0].content.parts[0]).thought is not thought:
+                return None
+            if delta.usage_metadata:
+                self._note_usage(delta.usage_metadata)
+            return words.text
+
+        return piece_in if alone and body.response_id and event.labels & DELTA else None
+
     def read_message(self, message: Json) -> bool:
         for candidate in objects(message.get("candidates")):
             for part in objects(dig(candidate, "content", "parts")):
@@ -106,9 +155,8 @@ class GeminiReader(JsonReader[Body]):
     def label(self, body: Body) -> int:
         if body.error:
             return ERROR | TERMINAL
-        if (tokens := body.usage_metadata) and tokens.prompt_token_count is not None:
-            output = tokens.candidates_token_count + tokens.thoughts_token_count
-            self.usage = Usage(tokens.prompt_token_count, output)
+        if body.usage_metadata:
+            self._note_usage(body.usage_metadata)
         if body.prompt_feedback and body.prompt_feedback.get("blockReason"):
             self.complete = True
             self.ending.stop("refusal")
@@ -129,6 +177,11 @@ class GeminiReader(JsonReader[Body]):
                 self._finished.discard(candidate.index)
             self.complete = len(self._finished) >= self._expected
         return labels or (CLOSING if self.complete else PREAMBLE)
+
+    def _note_usage(self, tokens: Tokens) -> None:
+        if tokens.prompt_token_count is not None:
+            output = tokens.candidates_token_count + tokens.thoughts_token_count
+            self.usage = Usage(tokens.prompt_token_count, output)
 
     def _part(self, part: Json) -> int:
         labels = 0
