@@ -24,6 +24,7 @@ TWO_CALLS = replace(TEXT_THEN_CALL, parallel=(ToolCall("write", {"text": "a b " 
 
 
 class WithNoRuns(Stream):
+    __slots__ = ()
     _flowing = _piling = property(lambda self: 0, lambda self, labels: None)
 
 
@@ -37,7 +38,7 @@ def story(api, reads, retry, how, kind=Stream):
             seen.append((stream.feed(data, number / 2), stream.advances, stream.gate.held_bytes))
     if len(reads) % 2:
         seen += [stream.lift() if len(reads) % 3 else b"", stream.keepalive()]
-    seen += [stream.end(Failure(Cause.EARLY_END)), stream.failure, stream.exposure]
+    seen += [stream.end(Failure(Cause.EARLY_END)), stream.failure, stream.exposure, stream.reader.usage]
     if stream.failure and stream.exposure in (Exposure.THINKING, Exposure.RETRACTABLE):
         seen.append(attempt(stream, retry))
     elif stream.failure:
@@ -82,6 +83,35 @@ def test_no_field_that_labels_an_anthropic_delta_slips_through(part, field):
             assert story(*given) == story(*given, WithNoRuns)
 
 
+@pytest.mark.parametrize("part", ["thinking", "text"])
+@pytest.mark.parametrize(
+    ("where", "field", "value"),
+    [
+        *(("part", "thought", value) for value in (True, False, None, 1)),
+        *(
+            ("part", field, {"name": "x"})
+            for field in ("functionCall", "executableCode", "inlineData", "novel")
+        ),
+        ("part", "thoughtSignature", "x"),
+        ("candidate", "index", 1),
+        ("candidate", "finishReason", "STOP"),
+        ("candidate", "groundingMetadata", {"webSearchQueries": ["x"]}),
+        ("chunk", "promptFeedback", {"blockReason": "SAFETY"}),
+        ("chunk", "usageMetadata", {"promptTokenCount": 7, "thoughtsTokenCount": 3}),
+        ("chunk", "error", {"code": 503}),
+    ],
+)
+def test_no_field_that_labels_a_gemini_chunk_slips_through(part, where, field, value):
+    chunks = list(APIS["gemini"].streamed(TWO_CALLS))
+    last = max(number for number, (kind, _) in enumerate(chunks) if kind == part)
+    [candidate] = (chunk := chunks[last][1])["candidates"]
+    {"chunk": chunk, "candidate": candidate, "part": candidate["content"]["parts"][0]}[where][field] = value
+    reads = [APIS["gemini"].frame(chunk) for _, chunk in chunks[: last + 1]]
+    for how in HOWS:
+        given = "gemini", reads, stream_of("gemini", TWO_CALLS), how
+        assert story(*given) == story(*given, WithNoRuns)
+
+
 @each_folder
 def test_real_streams_end_the_same(recordings, folder):
     for path, api, data, choices in complete_streams(recordings, folder):
@@ -92,7 +122,7 @@ def test_real_streams_end_the_same(recordings, folder):
             assert story(*given) == story(*given, WithNoRuns), path.name
 
 
-@pytest.mark.parametrize("api", ["anthropic", "chat", "responses"])
+@pytest.mark.parametrize("api", ["anthropic", "chat", "responses", "gemini"])
 @pytest.mark.parametrize("part", ["thinking", "text", "tool"])
 def test_a_run_is_not_read_in_full(api, part):
     stream, read_in_full = new_stream(api, rung=Rung.LEAD_IN), []
@@ -102,4 +132,4 @@ def test_a_run_is_not_read_in_full(api, part):
     for piece in pieces:
         stream.feed(piece.data)
     skipped = [piece for piece in pieces if piece.part == part and piece.data not in read_in_full]
-    assert bool(skipped) is ((api, part) != ("responses", "thinking"))
+    assert bool(skipped) is ((api, part) not in [("responses", "thinking"), ("gemini", "tool")])

@@ -23,6 +23,12 @@ _MOST_WHITE_SPACE = 1 << 16
 class Attempt:
     """Every body starts as a `Whole`, and moves to the client's `Stream` if its first bytes are events."""
 
+    __slots__ = (
+        "_advances", "_content_type", "_decoder", "_setting", "_silences", "_unix_time", "answered", "broken",
+        "candidate", "headers", "intact", "is_error", "number", "prefill", "record", "started", "status",
+        "stream", "undecided", "usage", "watchdog", "whole",
+    )  # fmt: skip
+
     def __init__(
         self,
         number: int,

@@ -39,6 +39,13 @@ class Stream:
     Every method that returns bytes returns what the client must be sent next.
     """
 
+    __slots__ = (
+        "_at_the_end", "_edition", "_ending", "_flaw", "_flowing", "_hold", "_last_output", "_lead_in",
+        "_max_event", "_new_reader", "_piece_in", "_piling", "_refusal", "_retracts", "_rung",
+        "_tool_unfinished", "_unknown", "advances", "envelope", "failure", "gate", "latest", "over", "reader",
+        "seen", "set_aside", "splicer", "white_space",
+    )  # fmt: skip
+
     def __init__(
         self,
         new_reader: Callable[[str], Reader],

@@ -28,6 +28,12 @@ class Turn:
     It writes its report as it goes, and decides nothing by it.
     """
 
+    __slots__ = (
+        "_attempts", "_behind_since", "_blame", "_client", "_fresh", "_health", "_hedge", "_holding",
+        "_labels", "_overdue", "_plan", "_report", "_setting", "_started", "_survived", "_waiting_since",
+        "_wake_at", "attempt", "commands", "over",
+    )  # fmt: skip
+
     def __init__(self, setting: Setting, report: Report, now: float) -> None:
         self.commands: list[m.Command] = []
         self.attempt: Attempt | None = None
