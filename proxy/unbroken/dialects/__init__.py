@@ -72,7 +72,7 @@ class StreamSpec(msgspec.Struct, frozen=True):
 
     def build(self, is_answer_due: Question | None = None) -> Stream:
         dialect = DIALECTS[self.dialect]
-        envelope, prompt_only = dialect.envelope(self.facts), self.facts.prompt_only
+        envelope, prompt_only = dialect.envelope_class(dialect, self.facts), self.facts.prompt_only
         envelope.text = [] if self.facts.continuable else None
         envelope.first_edition, envelope.names_rate_limits = self.edition == 1, self.edition >= 3
         reader = partial(self.reader, is_answer_due=is_answer_due)

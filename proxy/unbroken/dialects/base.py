@@ -1,4 +1,4 @@
-"""What a dialect provides, and the part of reading that all of them share."""
+"""What a dialect provides, and the part of reading and writing that all of them share."""
 
 import json
 import re
@@ -19,6 +19,7 @@ from unbroken.dialects.wires.sse import SseFramer
 from unbroken.recovery.ending import Ending, loggable
 from unbroken.recovery.events import CLOSING, ERROR, KEEPALIVE, METADATA, TERMINAL, TOOL, UNKNOWN, Event
 from unbroken.recovery.failures import Cause, Problem
+from unbroken.recovery.policy import Seal
 from unbroken.recovery.roles import BrokenStreamError, Envelope, PieceIn, Prefill, Reader
 from unbroken.recovery.verdicts import ErrorNames, judge_event
 
@@ -53,6 +54,9 @@ class Dialect(ABC):
 
     name: str
     wire: Wire
+    reader_class: "type[JsonReader[Any]]"
+    envelope_class: "type[JsonEnvelope]"
+    key_header = "Authorization"
     paths: tuple[str, ...]
     """Patterns for the endings of its paths, with `{model}` where one names the model."""
     creating_paths: tuple[str, ...] = ()
@@ -65,9 +69,6 @@ class Dialect(ABC):
         """Whether a request to one of `paths` is in this dialect, and not in another that shares them."""
         return True
 
-    def key_header(self, path: str) -> str:
-        return "Authorization"
-
     def may_hold_markers(self, path: str, body: bytes) -> bool:
         return mentions(body, NEEDLE)
 
@@ -77,11 +78,8 @@ class Dialect(ABC):
     def is_answer_due(self, request: Document) -> bool:
         return ends_in_question(request)
 
-    @abstractmethod
-    def reader(self, facts: Facts, prefix: str = "") -> Reader: ...
-
-    @abstractmethod
-    def envelope(self, facts: Facts) -> Envelope: ...
+    def reader(self, facts: Facts, prefix: str = "") -> "JsonReader[Any]":
+        return self.reader_class(self, facts, prefix if self.reader_class.has_signatures else "")
 
     @abstractmethod
     def error_body(self, problem: Problem) -> Json: ...
@@ -110,15 +108,39 @@ class Dialect(ABC):
         raise NotImplementedError
 
 
+class JsonEnvelope(Envelope):
+    """Passes events on as they are, which is all that a stream with no thinking of its own needs."""
+
+    def __init__(self, dialect: Dialect, facts: Facts) -> None:
+        self._wire = dialect.wire
+        self._error_body = dialect.error_body
+        self._facts = facts
+
+    def send(self, event: Event) -> bytes:
+        return event.raw
+
+    def seal(self, mode: Seal) -> bytes:
+        return b""
+
+    def keepalive(self, held: Event | None) -> bytes:
+        return self._wire.keepalive
+
+    def error(self, problem: Problem) -> bytes:
+        return self._wire.encode_error(self._error_body(problem), problem.status)
+
+
 class JsonReader(Reader, Generic[Body]):
     """Decodes each frame once, into only the fields that `label` needs."""
 
     decoder: "msgspec.json.Decoder[Body]"
     has_terminal_event: ClassVar[bool] = True
+    has_signatures: ClassVar[bool] = True
 
-    def __init__(self, wire: Wire, prefix: str) -> None:
-        self._wire = wire
-        self._framer = wire.new_framer()
+    def __init__(self, dialect: Dialect, facts: Facts, prefix: str) -> None:
+        self._wire = dialect.wire
+        self._framer = dialect.wire.new_framer()
+        self._expected = facts.choices
+        self._done = False  # whether `[DONE]` has come
         self.pending = self._framer.buffer
         self.ending = Ending()
         self._open_tools: set[object] = set()
@@ -133,6 +155,7 @@ class JsonReader(Reader, Generic[Body]):
 
     def label_done(self) -> int:
         """Label `[DONE]`, which gateways append to any dialect."""
+        self._done = True
         self.note_clean_end()
         if not self.complete:
             raise BrokenStreamError(Cause.EARLY_END)

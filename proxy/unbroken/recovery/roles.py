@@ -64,9 +64,6 @@ class Reader(ABC):
     def name_of(self, event: Event) -> str:
         """The type of an unknown event, safe to log."""
 
-    def use_first_edition(self) -> None:
-        self.first_edition = True
-
     def note_clean_end(self) -> None:  # noqa: B027
         """The stream has ended with no cut, which can make it `complete`."""
 

@@ -222,8 +222,8 @@ def _key_header(call: Call, upstream: Upstream) -> str:
     path = upstream.base_path + call.path
     if "/openai/deployments/" in path:
         return "api-key"
-    if call.dialect:
-        return call.dialect.key_header(path)
+    if call.dialect:  # Vertex takes a token for its partners' models
+        return "Authorization" if "awPredict" in path else call.dialect.key_header
     if "anthropic-version" in call.headers:
         return "x-api-key"
     return "x-goog-api-key" if "/v1beta/" in path and "/openai/" not in path else "Authorization"

@@ -1,6 +1,6 @@
 """Anthropic Messages."""
 
-from unbroken.dialects.anthropic.envelope import MessageEnvelope, error_body
+from unbroken.dialects.anthropic.envelope import MessageEnvelope
 from unbroken.dialects.anthropic.reader import MessageReader, prefix_resumption
 from unbroken.dialects.base import VERTEX, Dialect, Facts, text_of
 from unbroken.dialects.continuing import append_turns, spend_tokens
@@ -10,15 +10,27 @@ from unbroken.dialects.tools import have_side_effects
 from unbroken.dialects.wires.base import Wire
 from unbroken.dialects.wires.sse import NamedSse
 from unbroken.recovery.failures import Problem, Verdict
-from unbroken.recovery.roles import Continue, Envelope, Prefill, Reader
+from unbroken.recovery.roles import Continue, Prefill
 from unbroken.recovery.verdicts import ErrorNames
 
 _SIGNED_FIELD = {"thinking": "signature", "redacted_thinking": "data"}
+_ERROR_TYPES = {
+    401: "authentication_error",
+    402: "billing_error",
+    403: "permission_error",
+    404: "not_found_error",
+    408: "timeout_error",
+    413: "request_too_large",
+    429: "rate_limit_error",
+}
 
 
 class Anthropic(Dialect):
     name = "anthropic"
     wire: Wire = NamedSse()
+    reader_class = MessageReader
+    envelope_class = MessageEnvelope
+    key_header = "x-api-key"
     paths: tuple[str, ...] = ("(?:^|/v1)/messages(?:/count_tokens)?", "/publishers/anthropic" + VERTEX)
     creating_paths: tuple[str, ...] = ("/messages/batches",)
     error_names: ErrorNames = (
@@ -30,9 +42,6 @@ class Anthropic(Dialect):
         (400, "memory_precondition_failed_error memory_path_conflict_error"),
     )
     takes_prefill = True
-
-    def key_header(self, path: str) -> str:
-        return "Authorization" if "awPredict" in path else "x-api-key"
 
     def inspect(self, request: Document, path: str) -> Facts:
         container, tools = request.get("container"), _tools(request)
@@ -51,14 +60,14 @@ class Anthropic(Dialect):
             offers_tools=request.has("tools") and dig(request.get("tool_choice"), "type") != "none",
         )
 
-    def reader(self, facts: Facts, prefix: str = "") -> Reader:
-        return MessageReader(self.wire, prefix)
-
-    def envelope(self, facts: Facts) -> Envelope:
-        return MessageEnvelope(self.wire, self.error_body)
-
     def error_body(self, problem: Problem) -> Json:
-        return error_body(problem)
+        kind, message = _ERROR_TYPES.get(problem.status, "invalid_request_error"), problem.message
+        if problem.status >= 500 and problem.overload:
+            kind = "overloaded_error"
+        elif problem.status >= 500:
+            # opencode retries an `api_error` inside a stream only for words like these.
+            kind, message = "api_error", f"{message} Try your request again."
+        return {"type": "error", "error": {"type": kind, "message": message}}
 
     def scrub(self, request: Document, prefix: str) -> None:
         request.rewrite("messages", lambda messages: _scrub(messages, prefix))

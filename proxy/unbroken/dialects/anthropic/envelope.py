@@ -1,39 +1,16 @@
 from collections.abc import Callable
 
 from unbroken.dialects.anthropic.reader import Body, Message, block_label, signature_delta
-from unbroken.dialects.jsontext import Json, dig
+from unbroken.dialects.base import Dialect, Facts, JsonEnvelope
+from unbroken.dialects.jsontext import dig
 from unbroken.dialects.markers import SEALED
-from unbroken.dialects.wires.base import Wire
 from unbroken.recovery.events import DELTA, METADATA, TEXT, THINKING, Event
-from unbroken.recovery.failures import Problem
 from unbroken.recovery.policy import Seal
-from unbroken.recovery.roles import Envelope
-
-_ERROR_TYPES = {
-    401: "authentication_error",
-    402: "billing_error",
-    403: "permission_error",
-    404: "not_found_error",
-    408: "timeout_error",
-    413: "request_too_large",
-    429: "rate_limit_error",
-}
 
 
-def error_body(problem: Problem) -> Json:
-    kind, message = _ERROR_TYPES.get(problem.status, "invalid_request_error"), problem.message
-    if problem.status >= 500 and problem.overload:
-        kind = "overloaded_error"
-    elif problem.status >= 500:
-        # opencode retries an `api_error` inside a stream only for words like these.
-        kind, message = "api_error", f"{message} Try your request again."
-    return {"type": "error", "error": {"type": kind, "message": message}}
-
-
-class MessageEnvelope(Envelope):
-    def __init__(self, wire: Wire, error_body: Callable[[Problem], Json]) -> None:
-        self._wire = wire
-        self._error_body = error_body
+class MessageEnvelope(JsonEnvelope):
+    def __init__(self, dialect: Dialect, facts: Facts) -> None:
+        super().__init__(dialect, facts)
         self._open: dict[int, int] = {}  # the client's open blocks; THINKING until one is signed
         self._next_index = 0
         self._indexes: dict[int, int] | None = None  # while splicing: the attempt's index -> the client's
@@ -79,9 +56,6 @@ class MessageEnvelope(Envelope):
                 delta = {"type": "thinking_delta", "thinking": ""}
                 return self._wire.encode({"type": "content_block_delta", "index": index, "delta": delta})
         return self._wire.encode({"type": "ping"})
-
-    def error(self, problem: Problem) -> bytes:
-        return self._wire.encode_error(self._error_body(problem), problem.status)
 
     def join(self, trim: Callable[[str], str]) -> bytes:
         super().join(trim)

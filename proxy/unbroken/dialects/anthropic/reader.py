@@ -3,10 +3,9 @@ from typing import Any
 
 import msgspec
 
-from unbroken.dialects.base import JsonReader, text_of
+from unbroken.dialects.base import Dialect, Facts, JsonReader, text_of
 from unbroken.dialects.jsontext import Json, dig, objects
 from unbroken.dialects.shapes import INDEXES, PIECE, Shape
-from unbroken.dialects.wires.base import Wire
 from unbroken.recovery.events import (
     ANSWER,
     CLOSING,
@@ -86,8 +85,8 @@ def block_label(block: Piece) -> int:
 class MessageReader(JsonReader[Body]):
     decoder = msgspec.json.Decoder(Body)
 
-    def __init__(self, wire: Wire, prefix: str) -> None:
-        super().__init__(wire, prefix)
+    def __init__(self, dialect: Dialect, facts: Facts, prefix: str) -> None:
+        super().__init__(dialect, facts, prefix)
         self._open: dict[int, int] = {}
         self._unsigned: set[int] = set()
         self._stopped = False

@@ -6,8 +6,8 @@ from contextlib import suppress
 import msgspec
 
 from unbroken.dialects.anthropic import Anthropic
-from unbroken.dialects.base import Dialect, Facts, text_of
-from unbroken.dialects.bedrock.envelope import BedrockEnvelope, ConverseEnvelope
+from unbroken.dialects.base import Dialect, Facts, JsonEnvelope, text_of
+from unbroken.dialects.bedrock.envelope import ConverseEnvelope
 from unbroken.dialects.bedrock.reader import ConverseReader, OpaqueReader
 from unbroken.dialects.continuing import append_turns, spend_tokens
 from unbroken.dialects.jsontext import Document, Json, dig, objects, without
@@ -15,13 +15,14 @@ from unbroken.dialects.markers import scrub_turns, signature_for
 from unbroken.dialects.tools import have_side_effects
 from unbroken.dialects.wires.eventstream import ConverseWire, InvokeWire, exception_name
 from unbroken.recovery.failures import Problem, Verdict
-from unbroken.recovery.roles import Envelope, Prefill, Reader
+from unbroken.recovery.roles import Prefill
 from unbroken.recovery.verdicts import ErrorNames
 
 _INVOKE_PATHS = ("/model/{model}/invoke(?:-with-response-stream)?",)
 
 
 class _Bedrock(Dialect):
+    key_header = "Authorization"
     error_names: ErrorNames = (
         (Verdict.TRANSIENT, "modelstreamerrorexception"),  # even under its status, 424
         (Verdict.AUTH, "unrecognizedclientexception expiredtokenexception"),
@@ -33,9 +34,6 @@ class _Bedrock(Dialect):
         (503, "serviceunavailableexception"),
         (504, "modeltimeoutexception"),
     )
-
-    def key_header(self, path: str) -> str:
-        return "Authorization"
 
     def error_body(self, problem: Problem) -> Json:
         return {"message": problem.message}
@@ -49,6 +47,8 @@ class _Bedrock(Dialect):
 class Converse(_Bedrock):
     name = "bedrock-converse"
     wire = ConverseWire()
+    reader_class = ConverseReader
+    envelope_class = ConverseEnvelope
     paths = ("/model/{model}/(?:converse|converse-stream|count-tokens)",)
 
     def may_hold_markers(self, path: str, body: bytes) -> bool:
@@ -64,12 +64,6 @@ class Converse(_Bedrock):
             side_effects=acts or have_side_effects(tools),
             offers_tools=request.has("toolConfig"),
         )
-
-    def reader(self, facts: Facts, prefix: str = "") -> Reader:
-        return ConverseReader(self.wire, prefix)
-
-    def envelope(self, facts: Facts) -> Envelope:
-        return ConverseEnvelope(self.wire)
 
     def scrub(self, request: Document, prefix: str) -> None:
         request.rewrite(
@@ -144,18 +138,14 @@ class InvokeAnthropic(_Bedrock, Anthropic):
 class Invoke(_Bedrock):
     name = "bedrock-invoke"
     wire = InvokeWire()
+    reader_class = OpaqueReader
+    envelope_class = JsonEnvelope
     paths = _INVOKE_PATHS
 
     def inspect(self, request: Document, path: str) -> Facts:
         """Each model has its own format. Most take their tools as Chat or Converse does."""
         tools = [tool for part in (request, *request.each("toolConfig")) for tool in part.each("tools")]
         return Facts(streaming=path.endswith("-stream"), side_effects=have_side_effects(tools))
-
-    def reader(self, facts: Facts, prefix: str = "") -> Reader:
-        return OpaqueReader(self.wire, "")
-
-    def envelope(self, facts: Facts) -> Envelope:
-        return BedrockEnvelope(self.wire)
 
     def scrub(self, request: Document, prefix: str) -> None:
         """We never seal these streams."""

@@ -1,39 +1,16 @@
 from collections.abc import Callable
 
-from unbroken.dialects.base import text_of
+from unbroken.dialects.base import Dialect, Facts, JsonEnvelope, text_of
 from unbroken.dialects.bedrock.reader import Block, Body, signature_delta
 from unbroken.dialects.jsontext import Json
 from unbroken.dialects.markers import SEALED
-from unbroken.dialects.wires.base import Wire
-from unbroken.dialects.wires.eventstream import KEEPALIVE_FRAME
 from unbroken.recovery.events import ANSWER, TEXT, Event
-from unbroken.recovery.failures import Problem
 from unbroken.recovery.policy import Seal
-from unbroken.recovery.roles import Envelope
 
 
-class BedrockEnvelope(Envelope):
-    """Passes events on as they are, which is all that a stream with no thinking of its own needs."""
-
-    def __init__(self, wire: Wire) -> None:
-        self._wire = wire
-
-    def send(self, event: Event) -> bytes:
-        return event.raw
-
-    def seal(self, mode: Seal) -> bytes:
-        return b""
-
-    def keepalive(self, held: Event | None) -> bytes:
-        return KEEPALIVE_FRAME
-
-    def error(self, problem: Problem) -> bytes:
-        return self._wire.encode_error({"message": problem.message}, problem.status)
-
-
-class ConverseEnvelope(BedrockEnvelope):
-    def __init__(self, wire: Wire) -> None:
-        super().__init__(wire)
+class ConverseEnvelope(JsonEnvelope):
+    def __init__(self, dialect: Dialect, facts: Facts) -> None:
+        super().__init__(dialect, facts)
         self._open: dict[int, bool] = {}  # the client's open blocks, and whether each is thinking
         self._next_index = 0
         self._shift: int | None = None

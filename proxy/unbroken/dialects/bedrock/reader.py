@@ -2,9 +2,8 @@ from typing import Any
 
 import msgspec
 
-from unbroken.dialects.base import JsonReader, text_of
+from unbroken.dialects.base import Dialect, Facts, JsonReader, text_of
 from unbroken.dialects.jsontext import Json, dig, objects
-from unbroken.dialects.wires.base import Wire
 from unbroken.recovery.events import (
     CLOSING,
     DELTA,
@@ -50,8 +49,8 @@ class Body(msgspec.Struct, gc=False, rename="camel"):
 class ConverseReader(JsonReader[Body]):
     decoder = msgspec.json.Decoder(Body)
 
-    def __init__(self, wire: Wire, prefix: str) -> None:
-        super().__init__(wire, prefix)
+    def __init__(self, dialect: Dialect, facts: Facts, prefix: str) -> None:
+        super().__init__(dialect, facts, prefix)
         self._open: dict[int, int] = {}
         self._unsigned = True
         self._closed_thinking = False
@@ -152,6 +151,7 @@ class OpaqueReader(JsonReader[Opaque]):
     """Whatever the model's events look like, Bedrock adds its metrics to the last."""
 
     decoder = msgspec.json.Decoder(Opaque)
+    has_signatures = False
 
     def label(self, body: Opaque) -> int:
         self.complete |= body.metrics is not None

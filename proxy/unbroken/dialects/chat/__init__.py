@@ -11,7 +11,7 @@ from unbroken.dialects.jsontext import Document, Json, dig
 from unbroken.dialects.tools import have_side_effects
 from unbroken.dialects.wires.sse import Sse
 from unbroken.recovery.failures import Verdict
-from unbroken.recovery.roles import Continue, Envelope, Prefill, Reader
+from unbroken.recovery.roles import Continue, Prefill
 
 # These constrain the answer from its first token, so a continuation would start the structure again.
 STRUCTURED = ("grammar", "json_schema", "structured_outputs", "guided_json", "guided_regex", "guided_choice")
@@ -32,6 +32,8 @@ class Chat(Dialect):
     name = "chat"
     error_body = staticmethod(error_body)
     wire = Sse()
+    reader_class = ChatReader
+    envelope_class = ChatEnvelope
     paths = (AZURE + "/chat/completions", "/publishers/mistralai" + VERTEX)
     error_names = (
         (Verdict.UNCERTAIN, "tool_use_failed output_parse_failed"),  # Groq's 400 for the model's mistake
@@ -50,12 +52,6 @@ class Chat(Dialect):
             offers_tools=(request.has("tools") or request.has("functions"))
             and request.get("tool_choice") != "none",
         )
-
-    def reader(self, facts: Facts, prefix: str = "") -> Reader:
-        return ChatReader(self.wire, prefix, facts.choices)
-
-    def envelope(self, facts: Facts) -> Envelope:
-        return ChatEnvelope(self.wire)
 
     def scrub(self, request: Document, prefix: str) -> None:
         request.rewrite("messages", lambda messages: scrub(messages, prefix))

@@ -1,15 +1,13 @@
 from collections.abc import Callable
 
-from unbroken.dialects.base import text_of
+from unbroken.dialects.base import Dialect, Facts, JsonEnvelope, text_of
 from unbroken.dialects.chat.reader import Body, Delta, text_in
 from unbroken.dialects.inline import Rejoined
 from unbroken.dialects.jsontext import Json, objects, without
 from unbroken.dialects.markers import SEALED_TEXT
-from unbroken.dialects.wires.base import Wire
 from unbroken.recovery.events import CLOSING, DELTA, TEXT, THINKING, Event
 from unbroken.recovery.failures import Problem
 from unbroken.recovery.policy import Seal
-from unbroken.recovery.roles import Envelope
 
 _REASONING = ("reasoning_content", "reasoning", "reasoning_details", "thinking_blocks")
 _NO_HEAD = {"id": "", "object": "chat.completion.chunk", "created": 0, "model": ""}
@@ -22,9 +20,9 @@ def error_body(problem: Problem, names_rate_limits: bool = True) -> Json:
     return {"error": {"message": problem.message, "type": kind, "param": None, "code": problem.code or code}}
 
 
-class ChatEnvelope(Envelope):
-    def __init__(self, wire: Wire) -> None:
-        self._wire = wire
+class ChatEnvelope(JsonEnvelope):
+    def __init__(self, dialect: Dialect, facts: Facts) -> None:
+        super().__init__(dialect, facts)
         self._first = b""  # the first chunk with a choice, which has the id
         self._head: Json | None = None
         self._with_role: set[int] = set()

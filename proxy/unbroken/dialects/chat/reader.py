@@ -3,11 +3,10 @@ from typing import Any
 
 import msgspec
 
-from unbroken.dialects.base import JsonReader, text_of
+from unbroken.dialects.base import Dialect, Facts, JsonReader, text_of
 from unbroken.dialects.inline import InlineThinking
 from unbroken.dialects.jsontext import Json, dig, objects, without
 from unbroken.dialects.shapes import INDEXES, PIECE, Shape
-from unbroken.dialects.wires.base import Wire
 from unbroken.recovery.events import (
     CLOSING,
     DELTA,
@@ -91,15 +90,14 @@ def _arguments_of(index: int) -> Shape:
 class ChatReader(JsonReader[Body]):
     decoder = msgspec.json.Decoder(Body)
 
-    def __init__(self, wire: Wire, prefix: str, choices: int) -> None:
-        super().__init__(wire, prefix)
-        self._expected = choices
+    def __init__(self, dialect: Dialect, facts: Facts, prefix: str) -> None:
+        super().__init__(dialect, facts, prefix)
         self._inline: dict[int | None, InlineThinking] = {}
         self._may_think = True
         self._running: set[int | None] = set()
         self._finished: set[int | None] = set()
         self._call_ids: dict[tuple[int | None, str], object] = {}
-        self._has_text = self._done = False
+        self._has_text = False
 
     def words(self, event: Event) -> str | None:
         contents = (choice.delta.content for choice in event.body.choices if choice.delta)
@@ -173,9 +171,8 @@ class ChatReader(JsonReader[Body]):
 
     def label_done(self) -> int:
         all_finished = self._finished and not self._running
-        ending, self._done = self.ending, True
         answered = self._has_text or self._call_ids
-        if all_finished or (answered and ending.calls_are_whole and not ending.has_empty_call):
+        if all_finished or (answered and self.ending.calls_are_whole and not self.ending.has_empty_call):
             self.complete = True
         return super().label_done() | TERMINAL
 

@@ -13,7 +13,7 @@ from unbroken.dialects.gemini.reader import Body, GeminiReader, Tokens
 from unbroken.dialects.jsontext import Document, Json, objects
 from unbroken.dialects.wires.base import Wire
 from unbroken.recovery.failures import Verdict
-from unbroken.recovery.roles import Prefill, Reader
+from unbroken.recovery.roles import Prefill
 
 _GEMINI = Gemini()
 
@@ -33,21 +33,17 @@ def _answer_in(wrapper: Json) -> Json:
 class CodeAssist(Gemini):
     name = "gemini-code-assist"
     wire: Wire = WrappedSse()
+    reader_class = _Reader
+    key_header = "Authorization"
     paths = ("/v1internal(?::|%3[aA])(?:streamGenerateContent|generateContent|countTokens)",)
     creating_paths = ()  # type: ignore[assignment]
     error_names = ((Verdict.QUOTA, "quota_exhausted"),)  # type: ignore[assignment]
-
-    def key_header(self, path: str) -> str:
-        return "Authorization"
 
     def inspect(self, request: Document, path: str) -> Facts:
         return replace(_GEMINI.inspect(request.inner("request"), path), model=text_of(request.get("model")))
 
     def is_answer_due(self, request: Document) -> bool:
         return _GEMINI.is_answer_due(request.inner("request"))
-
-    def reader(self, facts: Facts, prefix: str = "") -> Reader:
-        return _Reader(self.wire, prefix, facts.choices)
 
     def scrub(self, request: Document, prefix: str) -> None:
         request.within("request", partial(_GEMINI.scrub, prefix=prefix))

@@ -4,18 +4,16 @@ from typing import Any
 
 import msgspec
 
-from unbroken.dialects.base import Dialect, Facts, JsonReader, count_of, text_of
+from unbroken.dialects.base import Dialect, Facts, JsonEnvelope, JsonReader, count_of, text_of
 from unbroken.dialects.chat import STRUCTURED
 from unbroken.dialects.chat.envelope import error_body
 from unbroken.dialects.chat.reader import Tokens
 from unbroken.dialects.continuing import spend_tokens
 from unbroken.dialects.jsontext import Document, Json, objects
-from unbroken.dialects.wires.base import Wire
 from unbroken.dialects.wires.sse import Sse
 from unbroken.recovery.events import CLOSING, DELTA, ERROR, PREAMBLE, TERMINAL, TEXT, UNKNOWN, Event, Usage
 from unbroken.recovery.failures import Problem
-from unbroken.recovery.policy import Seal
-from unbroken.recovery.roles import Envelope, Prefill, Reader
+from unbroken.recovery.roles import Prefill
 
 # With these, the rest of a text would repeat the prompt, count offsets anew or start a structure again.
 _FROM_THE_START = ("echo", "response_format", *STRUCTURED)
@@ -44,11 +42,10 @@ def words_of(body: Body) -> str:
 
 class CompletionReader(JsonReader[Body]):
     decoder = msgspec.json.Decoder(Body)
+    has_signatures = False
 
-    def __init__(self, wire: Wire, choices: int) -> None:
-        super().__init__(wire, "")
-        self._expected = choices
-        self._done = False
+    def __init__(self, dialect: Dialect, facts: Facts, prefix: str) -> None:
+        super().__init__(dialect, facts, prefix)
         self._running: set[int | None] = set()
         self._finished: set[int | None] = set()
 
@@ -76,7 +73,6 @@ class CompletionReader(JsonReader[Body]):
         return labels or (CLOSING if self._finished else PREAMBLE)
 
     def label_done(self) -> int:
-        self._done = True
         self.complete |= bool(self._finished or self._running)
         return super().label_done() | TERMINAL
 
@@ -94,9 +90,9 @@ class CompletionReader(JsonReader[Body]):
         return labels
 
 
-class CompletionEnvelope(Envelope):
-    def __init__(self, wire: Wire) -> None:
-        self._wire = wire
+class CompletionEnvelope(JsonEnvelope):
+    def __init__(self, dialect: Dialect, facts: Facts) -> None:
+        super().__init__(dialect, facts)
         self._id: Any = None
 
     def send(self, event: Event) -> bytes:
@@ -114,12 +110,6 @@ class CompletionEnvelope(Envelope):
             choice["text"] = words
         return self._wire.encode(chunk)
 
-    def seal(self, mode: Seal) -> bytes:
-        return b""  # nothing that can be taken back is ever open
-
-    def keepalive(self, held: Event | None) -> bytes:
-        return b": keep-alive\n\n"
-
     def error(self, problem: Problem) -> bytes:
         return self._wire.encode(error_body(problem, self.names_rate_limits))
 
@@ -127,6 +117,8 @@ class CompletionEnvelope(Envelope):
 class Completions(Dialect):
     name = "completions"
     wire = Sse()
+    reader_class = CompletionReader
+    envelope_class = CompletionEnvelope
     error_body = staticmethod(error_body)
     # Not any `/completions`: llama.cpp's own, and Mistral's under `/fim`, have other shapes.
     paths = ("/(?:v1|beta)/completions", "/deployments/{model}/completions")
@@ -143,12 +135,6 @@ class Completions(Dialect):
 
     def is_answer_due(self, request: Document) -> bool:
         return False  # a text can be finished already, as code often is under an editor's cursor
-
-    def reader(self, facts: Facts, prefix: str = "") -> Reader:
-        return CompletionReader(self.wire, facts.choices)
-
-    def envelope(self, facts: Facts) -> Envelope:
-        return CompletionEnvelope(self.wire)
 
     def may_hold_markers(self, path: str, body: bytes) -> bool:
         return False

@@ -6,7 +6,7 @@ from itertools import groupby, product
 
 from unbroken.dialects.base import Dialect, Facts, count_of, text_of
 from unbroken.dialects.continuing import append_turns, spend_tokens
-from unbroken.dialects.gemini.envelope import GeminiEnvelope, error_body
+from unbroken.dialects.gemini.envelope import GeminiEnvelope
 from unbroken.dialects.gemini.reader import GeminiReader
 from unbroken.dialects.jsontext import Document, Json, dig, objects, without
 from unbroken.dialects.markers import UNSIGNED_GEMINI_CALL, drop_fragments, maker_of, signature_for
@@ -14,16 +14,19 @@ from unbroken.dialects.tools import have_side_effects
 from unbroken.dialects.wires.array import JsonArray
 from unbroken.dialects.wires.base import Wire
 from unbroken.dialects.wires.sse import Sse
-from unbroken.recovery.failures import Verdict
-from unbroken.recovery.roles import Envelope, Prefill, Reader
+from unbroken.recovery.failures import Problem, Verdict
+from unbroken.recovery.roles import Prefill
 
+_STATUSES = {401: "UNAUTHENTICATED", 403: "PERMISSION_DENIED", 404: "NOT_FOUND", 429: "RESOURCE_EXHAUSTED"}
 _TOKEN_FIELDS = ("continuationToken", "continuation_token")
 
 
 class Gemini(Dialect):
     name = "gemini"
     wire: Wire = Sse()
-    error_body = staticmethod(error_body)
+    reader_class = GeminiReader
+    envelope_class = GeminiEnvelope
+    key_header = "x-goog-api-key"
     paths = ("(?:/models/{model})?(?::|%3[aA])(?:streamGenerateContent|generateContent|countTokens)",)
     creating_paths = ("/cachedContents",)
     error_names = (
@@ -36,9 +39,6 @@ class Gemini(Dialect):
         (504, "deadline_exceeded"),
     )
 
-    def key_header(self, path: str) -> str:
-        return "x-goog-api-key"
-
     def inspect(self, request: Document, path: str) -> Facts:
         config = request.get("generationConfig") or request.get("generation_config")
         return Facts(
@@ -49,11 +49,10 @@ class Gemini(Dialect):
             offers_tools=request.has("tools"),
         )
 
-    def reader(self, facts: Facts, prefix: str = "") -> Reader:
-        return GeminiReader(self.wire, prefix, facts.choices)
-
-    def envelope(self, facts: Facts) -> Envelope:
-        return GeminiEnvelope(self.wire)
+    def error_body(self, problem: Problem) -> Json:
+        otherwise = "UNAVAILABLE" if problem.status >= 500 else "INVALID_ARGUMENT"
+        status = _STATUSES.get(problem.status, otherwise)
+        return {"error": {"code": problem.status, "message": problem.message, "status": status}}
 
     def scrub(self, request: Document, prefix: str) -> None:
         request.rewrite("contents", lambda contents: _scrub(contents, prefix))
@@ -66,7 +65,7 @@ class Gemini(Dialect):
         return maker_of(_continuation_token(request))
 
     def prefix_whole_answer(self, answer: Json, prefix: str) -> list[str]:
-        GeminiReader(self.wire, prefix, 1).prefix_signatures(answer)  # it has the shape of a chunk
+        self.reader(Facts(), prefix).prefix_signatures(answer)  # it has the shape of a chunk
         return []
 
     def can_continue(self, request: Document) -> bool:

@@ -1,33 +1,23 @@
 from collections.abc import Callable
 
-from unbroken.dialects.base import text_of
+from unbroken.dialects.base import Dialect, Facts, JsonEnvelope, text_of
 from unbroken.dialects.gemini.reader import Body, parts_of, words_of
 from unbroken.dialects.jsontext import Json, dig, objects, without
 from unbroken.dialects.markers import SEALED_TEXT
 from unbroken.dialects.wires.array import JsonArray
-from unbroken.dialects.wires.base import Wire
 from unbroken.recovery.events import CLOSING, ERROR, PROVIDER_TOOL, THINKING, Event
 from unbroken.recovery.failures import Problem
 from unbroken.recovery.policy import Seal
-from unbroken.recovery.roles import Envelope
-
-_STATUSES = {401: "UNAUTHENTICATED", 403: "PERMISSION_DENIED", 404: "NOT_FOUND", 429: "RESOURCE_EXHAUSTED"}
 
 
 def _is_plain(part: Json) -> bool:
     return "inlineData" not in part and "fileData" not in part
 
 
-def error_body(problem: Problem) -> Json:
-    otherwise = "UNAVAILABLE" if problem.status >= 500 else "INVALID_ARGUMENT"
-    status = _STATUSES.get(problem.status, otherwise)
-    return {"error": {"code": problem.status, "message": problem.message, "status": status}}
-
-
-class GeminiEnvelope(Envelope):
-    def __init__(self, wire: Wire) -> None:
-        self._wire = wire
-        self._in_array = isinstance(wire, JsonArray)
+class GeminiEnvelope(JsonEnvelope):
+    def __init__(self, dialect: Dialect, facts: Facts) -> None:
+        super().__init__(dialect, facts)
+        self._in_array = isinstance(dialect.wire, JsonArray)
         self._opened = self._splicing = False
         self._keep_id = True
         self._id: str | None = None
@@ -80,7 +70,7 @@ class GeminiEnvelope(Envelope):
         return b"\n"  # google-genai raises on a comment
 
     def error(self, problem: Problem) -> bytes:
-        event = self._wire.encode(error_body(problem))
+        event = super().error(problem)
         return b"[" + event[1:] if self._in_array and not self._opened else event
 
     def _continued(self, chunk: Json, labels: int) -> bytes:

@@ -2,10 +2,9 @@ from typing import Any, Literal
 
 import msgspec
 
-from unbroken.dialects.base import JsonReader, text_of
+from unbroken.dialects.base import Dialect, Facts, JsonReader, text_of
 from unbroken.dialects.jsontext import REJECTED, Json, dig, objects
 from unbroken.dialects.shapes import PIECE
-from unbroken.dialects.wires.base import Wire
 from unbroken.dialects.wires.sse import one_event
 from unbroken.recovery.events import (
     ANSWER,
@@ -105,9 +104,8 @@ class GeminiReader(JsonReader[Body]):
     decoder = msgspec.json.Decoder(Body)
     has_terminal_event = False
 
-    def __init__(self, wire: Wire, prefix: str, candidates: int) -> None:
-        super().__init__(wire, prefix)
-        self._expected = candidates
+    def __init__(self, dialect: Dialect, facts: Facts, prefix: str) -> None:
+        super().__init__(dialect, facts, prefix)
         self._finished: set[int] = set()
         self._call_prefixed = False
 

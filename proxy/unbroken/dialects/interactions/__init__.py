@@ -4,15 +4,22 @@ from functools import partial
 
 from unbroken.dialects.base import Dialect, Facts, text_of
 from unbroken.dialects.continuing import append_turns, spend_tokens
-from unbroken.dialects.interactions.envelope import InteractionEnvelope, error_body
+from unbroken.dialects.interactions.envelope import InteractionEnvelope
 from unbroken.dialects.interactions.reader import InteractionReader, prefix_signed
 from unbroken.dialects.jsontext import Document, Json, dig, dumps
 from unbroken.dialects.markers import SEALED, UNSIGNED_GEMINI_CALL, maker_of, signature_for
 from unbroken.dialects.tools import have_side_effects
 from unbroken.dialects.wires.sse import Sse
-from unbroken.recovery.failures import Verdict
-from unbroken.recovery.roles import Envelope, Prefill, Reader
+from unbroken.recovery.failures import Problem, Verdict
+from unbroken.recovery.roles import Prefill
 
+_CODES = {
+    401: "authentication",
+    403: "permission_denied",
+    404: "not_found",
+    429: "rate_limit_exceeded",
+    504: "gateway_timeout",
+}
 _OUTLIVES_THE_REQUEST = ("agent", "agent_config", "background", "environment", "webhook_config")
 _HELD_BY_ONE_PROVIDER = ("previous_interaction_id", "cached_content", "continuation_token")
 
@@ -25,7 +32,9 @@ class _Events(Sse):
 class Interactions(Dialect):
     name = "interactions"
     wire = _Events()
-    error_body = staticmethod(error_body)
+    reader_class = InteractionReader
+    envelope_class = InteractionEnvelope
+    key_header = "x-goog-api-key"
     paths = ("/interactions",)
     error_names = (
         (Verdict.POLICY, "safety recitation prohibited_content spii blocklist content_blocked image_safety"),
@@ -36,9 +45,6 @@ class Interactions(Dialect):
         (503, "service_unavailable"),
         (504, "gateway_timeout"),
     )
-
-    def key_header(self, path: str) -> str:
-        return "x-goog-api-key"
 
     def inspect(self, request: Document, path: str) -> Facts:
         outlives = any(map(request.has, _OUTLIVES_THE_REQUEST))
@@ -55,11 +61,10 @@ class Interactions(Dialect):
         asks = _last_input(request) in ("user_input", "text")
         return asks and not any(map(request.has, ("background", "continuation_token")))
 
-    def reader(self, facts: Facts, prefix: str = "") -> Reader:
-        return InteractionReader(self.wire, prefix)
-
-    def envelope(self, facts: Facts) -> Envelope:
-        return InteractionEnvelope(self.wire, facts.stored)
+    def error_body(self, problem: Problem) -> Json:
+        otherwise = "service_unavailable" if problem.status >= 500 else "invalid_request"
+        code = problem.code or _CODES.get(problem.status, otherwise)
+        return {"error": {"code": code, "message": problem.message}}
 
     def scrub(self, request: Document, prefix: str) -> None:
         request.rewrite("input", partial(_own_thoughts, prefix=prefix))

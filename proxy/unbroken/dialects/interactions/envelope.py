@@ -1,36 +1,19 @@
 from collections.abc import Callable
 
+from unbroken.dialects.base import Dialect, Facts, JsonEnvelope
 from unbroken.dialects.interactions.reader import Body, words_of
 from unbroken.dialects.jsontext import Json, dumps
 from unbroken.dialects.markers import SEALED
-from unbroken.dialects.wires.base import Wire
 from unbroken.recovery.events import TEXT, Event
 from unbroken.recovery.failures import Problem
 from unbroken.recovery.policy import Seal
-from unbroken.recovery.roles import Envelope
-
-_CODES = {
-    401: "authentication",
-    403: "permission_denied",
-    404: "not_found",
-    429: "rate_limit_exceeded",
-    504: "gateway_timeout",
-}
 
 
-def error_body(problem: Problem) -> Json:
-    otherwise = "service_unavailable" if problem.status >= 500 else "invalid_request"
-    return {
-        "error": {"code": problem.code or _CODES.get(problem.status, otherwise), "message": problem.message}
-    }
-
-
-class InteractionEnvelope(Envelope):
+class InteractionEnvelope(JsonEnvelope):
     """A retry keeps its own id in later events: clients accept that, and then need no alias."""
 
-    def __init__(self, wire: Wire, stored: bool) -> None:
-        self._wire = wire
-        self._stored = stored
+    def __init__(self, dialect: Dialect, facts: Facts) -> None:
+        super().__init__(dialect, facts)
         self._id: str | None = None  # as `interaction.created` gave it
         self._open: dict[int | None, str] = {}  # the types of the client's steps, by index
         self._count = 0
@@ -67,18 +50,15 @@ class InteractionEnvelope(Envelope):
         self._cut_text = next((index for index, kind in self._open.items() if kind == "model_output"), None)
         return super().join(trim)
 
-    def keepalive(self, held: Event | None) -> bytes:
-        return b": keep-alive\n\n"
-
     def error(self, problem: Problem) -> bytes:
         if self._at_checkpoint:  # google-genai resumes from there by itself, unless an event follows
             return b": %b\n\n" % dumps(problem.message)
-        return self._wire.encode({"event_type": "error", **error_body(problem)})
+        return self._wire.encode({"event_type": "error", **self._error_body(problem)})
 
     def _lifecycle(self, event: Event, body: Body, real_id: str | None) -> bytes:
         repeated = body.event_type == "interaction.created" and self._id and self._places is not None
         self._id = self._id or real_id
-        if self._stored and self._id and real_id:
+        if self._facts.stored and self._id and real_id:
             self.alias = (self._id, real_id)
         return b"" if repeated else event.raw
 

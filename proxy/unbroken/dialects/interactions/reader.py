@@ -3,9 +3,8 @@ from typing import Any
 
 import msgspec
 
-from unbroken.dialects.base import JsonReader, text_of
+from unbroken.dialects.base import Dialect, Facts, JsonReader, text_of
 from unbroken.dialects.jsontext import Json, dig, objects
-from unbroken.dialects.wires.base import Wire
 from unbroken.recovery.events import (
     ANSWER,
     CLOSING,
@@ -93,10 +92,9 @@ def _is_blank(content: Json) -> bool:
 class InteractionReader(JsonReader[Body]):
     decoder = msgspec.json.Decoder(Body)
 
-    def __init__(self, wire: Wire, prefix: str) -> None:
-        super().__init__(wire, prefix)
+    def __init__(self, dialect: Dialect, facts: Facts, prefix: str) -> None:
+        super().__init__(dialect, facts, prefix)
         self._open: dict[int | None, int] = {}
-        self._done = False
 
     def words(self, event: Event) -> str | None:
         return words_of(event.body)
@@ -114,10 +112,6 @@ class InteractionReader(JsonReader[Body]):
         with suppress(msgspec.ValidationError):
             self.usage = msgspec.convert(message.get("usage"), Tokens).usage
         return "steps" in message or message.get("status") == "failed"
-
-    def label_done(self) -> int:
-        self._done = True
-        return super().label_done()
 
     def label(self, body: Body) -> int:
         if self._done:

@@ -9,14 +9,15 @@ from unbroken.dialects.ollama.envelope import OllamaEnvelope
 from unbroken.dialects.ollama.reader import OllamaReader
 from unbroken.dialects.wires.ndjson import Ndjson
 from unbroken.recovery.failures import Problem
-from unbroken.recovery.roles import Envelope, Prefill, Reader
+from unbroken.recovery.roles import Prefill
 
 
 class Ollama(Dialect):
     name = "ollama"
     wire = Ndjson()
+    reader_class = OllamaReader
+    envelope_class = OllamaEnvelope
     paths = ("/api/chat",)
-    _chat = True
 
     def inspect(self, request: Document, path: str) -> Facts:
         return Facts(
@@ -24,12 +25,6 @@ class Ollama(Dialect):
             model=text_of(request.get("model")),
             offers_tools=request.has("tools"),
         )
-
-    def reader(self, facts: Facts, prefix: str = "") -> Reader:
-        return OllamaReader(self.wire, "")  # nothing is signed
-
-    def envelope(self, facts: Facts) -> Envelope:
-        return OllamaEnvelope(self.wire, facts.model, self._chat)
 
     def error_body(self, problem: Problem) -> Json:
         return {"error": problem.message}
@@ -49,7 +44,6 @@ class Ollama(Dialect):
 class OllamaGenerate(Ollama):
     name = "ollama-generate"
     paths = ("/api/generate",)
-    _chat = False
 
 
 def _without_inline_fragments(message: Json) -> Json:

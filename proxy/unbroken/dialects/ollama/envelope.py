@@ -1,27 +1,23 @@
-from unbroken.dialects.base import text_of
+from unbroken.dialects.base import Dialect, Facts, JsonEnvelope, text_of
 from unbroken.dialects.inline import Rejoined
 from unbroken.dialects.jsontext import Json, without
 from unbroken.dialects.markers import SEALED_TEXT
 from unbroken.dialects.ollama.reader import Message
-from unbroken.dialects.wires.base import Wire
 from unbroken.recovery.events import (
     TERMINAL,
     THINKING,
     TOOL,
     Event,
 )
-from unbroken.recovery.failures import Problem
 from unbroken.recovery.policy import Seal
-from unbroken.recovery.roles import Envelope
 
 
-class OllamaEnvelope(Envelope):
+class OllamaEnvelope(JsonEnvelope):
     """Lines carry no ids or indexes, so a retry needs no splicing, except into an open `<think>`."""
 
-    def __init__(self, wire: Wire, model: str, chat: bool) -> None:
-        self._wire = wire
-        self._model = model
-        self._chat = chat
+    def __init__(self, dialect: Dialect, facts: Facts) -> None:
+        super().__init__(dialect, facts)
+        self._chat = dialect.name == "ollama"
         self._created_at = "1970-01-01T00:00:00Z"
         self._seal: Json = {}
         self._in_open_tag: Rejoined | None = None
@@ -51,9 +47,6 @@ class OllamaEnvelope(Envelope):
     def keepalive(self, held: Event | None) -> bytes:
         return self._line({}, done=False)  # Ollama's own clients fail on a blank line
 
-    def error(self, problem: Problem) -> bytes:
-        return self._wire.encode({"error": problem.message})
-
     def _rejoined(self, event: Event, rejoined: Rejoined) -> bytes:
         line = self._wire.payload(event.raw)
         holder, field = (line["message"], "content") if line.get("message") else (line, "response")
@@ -65,4 +58,6 @@ class OllamaEnvelope(Envelope):
         said: Json = {"message": {"role": "assistant", "content": "", **fields}}
         if not self._chat:
             said = {"response": "", **fields}
-        return self._wire.encode({"model": self._model, "created_at": self._created_at, **said, **ending})
+        return self._wire.encode(
+            {"model": self._facts.model, "created_at": self._created_at, **said, **ending}
+        )

@@ -2,10 +2,9 @@ from typing import Any
 
 import msgspec
 
-from unbroken.dialects.base import JsonReader, text_of
+from unbroken.dialects.base import Dialect, Facts, JsonReader, text_of
 from unbroken.dialects.inline import InlineThinking
 from unbroken.dialects.jsontext import Json
-from unbroken.dialects.wires.base import Wire
 from unbroken.recovery.events import (
     DELTA,
     ERROR,
@@ -43,9 +42,10 @@ class Body(msgspec.Struct, gc=False):
 
 class OllamaReader(JsonReader[Body]):
     decoder = msgspec.json.Decoder(Body)
+    has_signatures = False
 
-    def __init__(self, wire: Wire, prefix: str) -> None:
-        super().__init__(wire, prefix)
+    def __init__(self, dialect: Dialect, facts: Facts, prefix: str) -> None:
+        super().__init__(dialect, facts, prefix)
         self._inline = InlineThinking()
 
     def words(self, event: Event) -> str | None:

@@ -10,13 +10,15 @@ from unbroken.dialects.responses.reader import ResponseReader, prefix_items
 from unbroken.dialects.tools import have_side_effects
 from unbroken.dialects.wires.sse import NamedSse
 from unbroken.recovery.failures import Verdict
-from unbroken.recovery.roles import Envelope, Prefill, Reader
+from unbroken.recovery.roles import Prefill
 
 
 class Responses(Dialect):
     name = "responses"
     error_body = staticmethod(error_body)
     wire = NamedSse()
+    reader_class = ResponseReader
+    envelope_class = ResponseEnvelope
     paths = (AZURE + "/responses(?:/input_tokens|/compact)?",)
     creating_paths = ("/conversations(?:/[^/]+/items)?",)
     error_names = (
@@ -40,12 +42,6 @@ class Responses(Dialect):
             reference=text_of(request.get("previous_response_id")) or _stored_item(request, stored),
             offers_tools=bool(tools) and request.get("tool_choice") != "none",
         )
-
-    def reader(self, facts: Facts, prefix: str = "") -> Reader:
-        return ResponseReader(self.wire, prefix)
-
-    def envelope(self, facts: Facts) -> Envelope:
-        return ResponseEnvelope(self.wire, facts.stored)
 
     def scrub(self, request: Document, prefix: str) -> None:
         for key in ("input", "items"):

@@ -3,16 +3,15 @@ from hashlib import sha256
 
 import msgspec
 
+from unbroken.dialects.base import Dialect, Facts, JsonEnvelope
 from unbroken.dialects.chat.envelope import error_body
 from unbroken.dialects.jsontext import Json
 from unbroken.dialects.markers import SEALED, TOMBSTONE
 from unbroken.dialects.responses.reader import Body
 from unbroken.dialects.responses.rest import Rest
-from unbroken.dialects.wires.base import Wire
 from unbroken.recovery.events import DELTA, PREAMBLE, TEXT, THINKING, TOOL, Event
 from unbroken.recovery.failures import Problem
 from unbroken.recovery.policy import Seal
-from unbroken.recovery.roles import Envelope
 
 _LONGEST_REPEAT = 1 << 22  # of a part's text, which a seal says again
 _OPENING = ("response.created", "response.queued", "response.in_progress")
@@ -33,12 +32,12 @@ class _Item(msgspec.Struct):
     parts: dict[tuple[str, int], _Part] = {}
 
 
-class ResponseEnvelope(Envelope):
+class ResponseEnvelope(JsonEnvelope):
     opens_with_event = True
 
-    def __init__(self, wire: Wire, stored: bool) -> None:
-        self._wire = wire
-        self._stored = stored
+    def __init__(self, dialect: Dialect, facts: Facts) -> None:
+        super().__init__(dialect, facts)
+        self._stored = facts.stored
         self._response: Json | None = None
         self._sequence: int | None = None
         self._open: dict[int | str | None, _Item] = {}
@@ -98,7 +97,7 @@ class ResponseEnvelope(Envelope):
 
     def keepalive(self, held: Event | None) -> bytes:
         if self._response is None:
-            return b": keep-alive\n\n"
+            return self._wire.keepalive
         self._catch_up()
         # It repeats the last number, since the provider's next event must leave unchanged.
         number = {} if self._sequence is None else {"sequence_number": self._sequence}

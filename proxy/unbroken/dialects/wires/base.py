@@ -29,6 +29,7 @@ class Wire(ABC):
     content_type: ClassVar[str]
     openings: ClassVar[tuple[bytes, ...]] = ()
     """How only a stream can begin."""
+    keepalive: ClassVar[bytes]
     new_framer: ClassVar[type[Framer]]
 
     @abstractmethod

@@ -111,6 +111,7 @@ class InvokeFramer(ConverseFramer):
 class ConverseWire(Wire):
     content_type = "application/vnd.amazon.eventstream"
     openings = (b"\0",)
+    keepalive = KEEPALIVE_FRAME
     new_framer = ConverseFramer
 
     def encode(self, payload: Json) -> bytes:

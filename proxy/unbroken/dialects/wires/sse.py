@@ -87,6 +87,7 @@ def _parse(raw: bytes, strict: bool) -> Frame:
 class Sse(Wire):
     content_type = "text/event-stream"
     openings = (b"data:", b"event:", b"id:", b"retry:", b":")
+    keepalive = b": keep-alive\n\n"
     new_framer = SseFramer
 
     def encode(self, payload: Json) -> bytes:
