@@ -8,8 +8,8 @@ from multidict import CIMultiDict
 from yarl import URL
 
 from unbroken.config import Upstream
-from unbroken.transport.client import Client, Dial, UpstreamError
-from unbroken.upstreams.outbound import Outbound
+from unbroken.transport.client import Client, Dial
+from unbroken.upstreams.outbound import Outbound, UpstreamError
 
 PATIENCE = 10.0
 

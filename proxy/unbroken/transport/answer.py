@@ -31,10 +31,6 @@ class Answer(asyncio.Protocol):
         self._reset = self._between_chunks = False
         self._bug: Exception | None = None
 
-    @property
-    def content_type(self) -> str:
-        return self.headers.get("Content-Type", "").partition(";")[0].strip().lower()
-
     async def pump(self, consume: Callable[[bytes], None]) -> Cause | None:
         """Pass the body to `consume` until it ends. Returns what cut it, if anything."""
         self._consume = consume

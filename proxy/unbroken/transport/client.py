@@ -27,7 +27,7 @@ from unbroken.transport.answer import Answer
 from unbroken.transport.credentials import Credentials
 from unbroken.upstreams.headers import Headers, end_to_end
 from unbroken.upstreams.network import ProxyError, missing_roots, proxy_for, trusting
-from unbroken.upstreams.outbound import CredentialsError, Outbound
+from unbroken.upstreams.outbound import Outbound, UpstreamError
 
 LONGEST_HEADER = 1 << 16
 _STALE_WITHIN = 1.0  # a pooled connection that its server has closed fails at once
@@ -40,13 +40,6 @@ _KEEPALIVE = {
     "TCP_KEEPCNT": 3,
     "TCP_USER_TIMEOUT": 25_000,  # no probe goes while a request is unacknowledged
 }
-
-
-class UpstreamError(Exception):
-    """No response came. It carries no aiohttp exception, because those print URLs and headers."""
-
-    def __init__(self, failure: Failure) -> None:
-        self.failure = failure
 
 
 class HandshakeRefusedError(Exception):
@@ -199,7 +192,7 @@ class Client:
     async def send(self, outbound: Outbound, dial: Dial, fresh: bool) -> AsyncIterator[Answer]:
         """Raises `UpstreamError`. Leaving the block before the body's end closes the connection at once."""
         _dial.set(weakref.proxy(dial))
-        await self._authorise(outbound)
+        await self._credentials.authorise(outbound)
         body: bytes | AsyncIterator[memoryview] = outbound.body
         if len(outbound.body) > _SEND_IN_PIECES:
             body, outbound.headers["Content-Length"] = _pieces(outbound.body), str(len(outbound.body))
@@ -230,7 +223,7 @@ class Client:
     ) -> tuple[aiohttp.ClientWebSocketResponse, Headers]:
         """Raises `UpstreamError` or `HandshakeRefusedError`."""
         _dial.set(weakref.proxy(dial := Dial()))
-        await self._authorise(outbound)
+        await self._credentials.authorise(outbound)
         try:
             async with asyncio.timeout(outbound.upstream.timeouts.silence):
                 opened = await self._pooled.ws_connect(
@@ -248,12 +241,6 @@ class Client:
         except aiohttp.ClientError:
             raise UpstreamError(Failure(Cause.MALFORMED)) from None
         return opened, dial.handshake
-
-    async def _authorise(self, outbound: Outbound) -> None:
-        try:
-            await self._credentials.authorise(outbound)
-        except CredentialsError as error:
-            raise UpstreamError(error.failure) from None
 
     def _proxy(self, url: URL) -> URL | None:
         try:

@@ -15,14 +15,14 @@ from unbroken.recovery.turn import Turn
 from unbroken.telemetry.logs import log
 from unbroken.telemetry.record import Record
 from unbroken.transport.answer import Answer
-from unbroken.transport.client import Client, Dial, UpstreamError
+from unbroken.transport.client import Client, Dial
 from unbroken.transport.outlet import Outlet
 from unbroken.transport.sleep import SleepWatch
 from unbroken.transport.threads import in_a_thread_if_large
 from unbroken.upstreams import outbound
 from unbroken.upstreams.breaker import Breaker
 from unbroken.upstreams.health import RouteHealth
-from unbroken.upstreams.outbound import Call
+from unbroken.upstreams.outbound import Call, UpstreamError
 from unbroken.upstreams.platforms.base import Adapter
 
 

@@ -12,11 +12,11 @@ from unbroken.recovery.explain import explain
 from unbroken.recovery.failures import Phase, Reason
 from unbroken.server.rejection import RejectedError
 from unbroken.telemetry.record import Outcome, Record, Rejection
-from unbroken.transport.client import Client, HandshakeRefusedError, UpstreamError
+from unbroken.transport.client import Client, HandshakeRefusedError
 from unbroken.transport.outlet import ClientOutlet
 from unbroken.upstreams import outbound
 from unbroken.upstreams.headers import Headers
-from unbroken.upstreams.outbound import Call
+from unbroken.upstreams.outbound import Call, UpstreamError
 
 Socket = web.WebSocketResponse | aiohttp.ClientWebSocketResponse
 _FRAMES = (WSMsgType.TEXT, WSMsgType.BINARY, WSMsgType.PING, WSMsgType.PONG, WSMsgType.CLOSE)

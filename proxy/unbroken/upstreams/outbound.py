@@ -97,12 +97,19 @@ class Outbound(msgspec.Struct):
         return platform.adapt(draft, answer, most_per_event)
 
 
-class CredentialsError(Exception):
+class UpstreamError(Exception):
+    """No response came. It carries no aiohttp exception, because those print URLs and headers."""
+
+    def __init__(self, failure: Failure) -> None:
+        self.failure = failure
+
+
+class CredentialsError(UpstreamError):
     """The proxy's own credentials for an upstream cannot be had."""
 
     def __init__(self, code: str, message: str, passing: bool = False) -> None:
         verdict = Verdict.TRANSIENT if passing else Verdict.PERMANENT
-        self.failure = Failure(Cause.CONNECT, verdict, code=code, message=message)
+        super().__init__(Failure(Cause.CONNECT, verdict, code=code, message=message))
 
 
 def needs_editing(call: Call, index: int) -> bool:
