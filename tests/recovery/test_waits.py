@@ -166,6 +166,17 @@ def test_a_fallback_that_stalls_does_not_hide_from_codex_that_the_network_is_bac
     assert (played.result.says(ANSWER), played.seconds < lost_for + 2 * 360 + 11) == (True, True)
 
 
+@pytest.mark.parametrize("timer", ["first_output", "silence", "progress"])
+def test_a_slow_fallback_outgrows_a_short_timer_while_codex_waits_for_the_network(timer):
+    world = World(2, timeouts={timer: "20s"})
+
+    def script(request):
+        return [200, Pause(200), *GOOD[1:]] if request.upstream else GOOD if world.now > 5000 else [REFUSED]
+
+    played = world.play(script, agent=CODEX)
+    assert (played.result.says(ANSWER), played.record.upstream) == (True, "upstream1.test")
+
+
 async def test_a_gateway_that_cannot_count_tokens_holds_up_neither_the_count_nor_a_turn(start):
     provider = Provider(lambda got: Act(status=500) if got.counts_tokens else Act(ANSWER))
     rig, agent = await start(provider), {"User-Agent": CLAUDE_CODE}

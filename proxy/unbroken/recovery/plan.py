@@ -17,6 +17,7 @@ CLOCK_STEP = 0.002
 PATIENT_WAIT = 60.0
 """A `retry.wait` above this asks to ride out an outage, even as the only request that sees it."""
 _MOST_JITTER = 10.0
+_LONG_ENOUGH = 360.0  # as the default `timeouts.silence`
 _GIVING_WAY = 0.01
 _WORTH_WAITING = 2.0  # for a rate limit, rather than change the model and lose the prompt's cache
 
@@ -283,6 +284,9 @@ class Plan:
         candidate.failures += 1
         if not (self._endless and candidate.stalls):  # or its timers would double without end
             candidate.stalls += failure.cause in STALLS
+        elif failure.cause in STALLS and (limit := getattr(candidate.timeouts, failure.cause)):
+            longer = max(limit, min(2 * limit, _LONG_ENOUGH))  # a short one would cut a slow answer for ever
+            candidate.timeouts = replace(candidate.timeouts, **{failure.cause.value: longer})
         candidate.usable = failure.transient
         if failure.retry_after is None:
             wait = self._pause(candidate, failure, self._random())
