@@ -21,6 +21,8 @@ class Call:
     """What it has in the end. None if it left for good."""
     fault: str | None = None
     came_back: str | None = None
+    headers: object = None
+    """Those that it had when it left."""
 
 
 def _narrow_socket(address):
@@ -69,7 +71,7 @@ async def _call(session, address, case):
     leaving = rng.choice([{"patience": rng.uniform(0.001, 0.15)}, {"first_bytes_only": True}])
     first, stayed = await visit(0, **leaving if case.manner == "leaves" else {})
     if not case.key_header:
-        return Call(first if stayed else None)
+        return Call(first) if stayed else Call(headers=first and first.headers)
     if stayed:
         if first.status != 200 or first.aborted or rng.random() < 0.5:
             return Call(first)

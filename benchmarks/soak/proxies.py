@@ -83,14 +83,14 @@ class Proxy(Unbroken):
         os.kill(self.child.pid, signal.SIGHUP)
 
     async def at_rest(self):
-        metrics = await self._metrics()
+        metrics = await self.metrics()
         gauges = {name: float(re.search(rf"(?m)^unbroken_{name} (.*)", metrics)[1]) for name in GAUGES}
         await asyncio.sleep(0.2)  # until that connection has closed
         return gauges | {"descriptors": len(self.open_files())}
 
-    async def drain(self):
-        """Stop it as an operator would. Returns its faults, and the lines of its log."""
-        metrics, self.draining = await self._metrics(), True
+    async def drain(self, metrics):
+        """Stop it as an operator would. Returns its faults, also those in `metrics`, and its log."""
+        self.draining = True
         os.kill(self.child.pid, signal.SIGTERM)
         for _ in range(LONGEST_DRAIN * 10):
             if ended := self._end():
@@ -113,6 +113,6 @@ class Proxy(Unbroken):
         """It stays unreaped, so that its id is still its own when its group is killed."""
         return os.waitid(os.P_PID, self.child.pid, os.WEXITED | os.WNOHANG | os.WNOWAIT)
 
-    async def _metrics(self):
+    async def metrics(self):
         async with aiohttp.ClientSession() as session, session.get(f"{self.url}/metrics") as response:
             return await response.text()

@@ -108,11 +108,12 @@ class Soak:
     async def _replace_replica(self):
         """Its successor shares its journal, so a keyed client can come back to either."""
         successor = await self._new_proxy("replicas")
-        self._drains.append(asyncio.create_task(self._retire(self._replica)))
+        metrics = await self._replica.metrics()  # first, so that the signal finds its requests in flight
+        self._drains.append(asyncio.create_task(self._retire(self._replica, metrics)))
         self._replica = successor
 
-    async def _retire(self, proxy):
-        faults, log = await proxy.drain()
+    async def _retire(self, proxy, metrics=None):
+        faults, log = await proxy.drain(metrics or await proxy.metrics())
         self._faults += faults
         self._applied_reloads += sum("configuration reloaded" in line for line in log)
         # Only a request that met some fault can need an excuse.
@@ -130,7 +131,7 @@ class Soak:
         generations = list(ledger.visits.values()) or [[]]
         acts, verdict = generations[-1], call.fault or judge(case, generations, call.result)
         if verdict.isupper():
-            headers = call.result.headers if call.result else {}
+            headers = call.result.headers if call.result else call.headers or {}
             request = headers.get("Unbroken-Generation", headers.get("Unbroken-Request-Id"))
             self._suspects.append((case, acts, verdict, request, began))
         else:
