@@ -39,7 +39,7 @@ async def main(sandbox):
         async with sandbox.running(serve, {}):
             assert await asyncio.to_thread(probe.comes_up, "http://127.0.0.1:8741", set())
             for name, launch in launches.items():
-                gateway.script, gateway.received = Trial(False, "").provider.script, []
+                gateway.script, gateway.received = Trial(False).provider.script, []
                 output = await run([name, *launch.arguments], launch.environment)
                 paths = {request.target.split("/")[1] for request in gateway.received}
                 answered[name] = [END in output, *paths]

@@ -13,5 +13,4 @@ class Grade(StrEnum):
 
 class Finding(msgspec.Struct, frozen=True):
     grade: Grade
-    subject: str
     text: str

@@ -10,7 +10,6 @@ import termios
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import asynccontextmanager, contextmanager, suppress
 from pathlib import Path
-from typing import NamedTuple
 
 from unbroken.doctor.launches import Launch
 from unbroken.doctor.screen import Screen
@@ -19,11 +18,6 @@ ROWS, COLUMNS = 60, 120
 # A terminal must be claimed by the child itself, and `preexec_fn` is not safe beside threads.
 _IN_A_TERMINAL = "import os, sys; os.login_tty(0); os.execv(sys.argv[1], sys.argv[1:])"
 _LAST_WORDS = 3.0
-
-
-class Session(NamedTuple):
-    process: "subprocess.Popen[bytes]"
-    screen: Screen
 
 
 def _bare_environment(home: Path, sink: str) -> dict[str, str]:
@@ -38,7 +32,7 @@ def _bare_environment(home: Path, sink: str) -> dict[str, str]:
 @asynccontextmanager
 async def started(
     program: str, launch_in: Callable[[Path], Launch], sink: str, terminal: bool
-) -> AsyncIterator[Session]:
+) -> AsyncIterator[tuple[subprocess.Popen[bytes], Screen]]:
     """The program and all that it starts end with the block. Raises `OSError`."""
     with _scratch_home(launch_in) as (home, launch), _watched(terminal) as (screen, output):
         process = subprocess.Popen(  # noqa: ASYNC220
@@ -51,7 +45,7 @@ async def started(
             start_new_session=not terminal,
         )
         try:
-            yield Session(process, screen)
+            yield process, screen
         finally:
             await _end(process)
 
@@ -91,7 +85,7 @@ def _watched(terminal: bool) -> Iterator[tuple[Screen, int]]:
             loop.remove_reader(ours)
 
 
-async def _end(process: "subprocess.Popen[bytes]") -> None:
+async def _end(process: subprocess.Popen[bytes]) -> None:
     """It is asked first, since it alone knows the helpers that it has moved out of its group."""
     try:
         process.terminate()

@@ -7,6 +7,7 @@ import asyncio
 import re
 from contextlib import suppress
 from functools import partial
+from subprocess import Popen
 
 from yarl import URL
 
@@ -15,21 +16,22 @@ from unbroken.config.model import ROOT
 from unbroken.config.routes import upstream_at
 from unbroken.doctor import Finding, Grade
 from unbroken.doctor.launches import LAUNCHES, PROMPT
-from unbroken.doctor.scratch import Session, started
+from unbroken.doctor.scratch import started
+from unbroken.doctor.screen import Screen
 from unbroken.faults.provider import Act, Fault, Provider, Received
 from unbroken.faults.scripts import Piece, Reply, ToolCall
 from unbroken.faults.serving import serving
 from unbroken.journal.advice import remedy_for
 from unbroken.recovery.policy import Policy
 from unbroken.server.running import running
-from unbroken.setup.agents import AGENTS
+from unbroken.setup.files import short
+from unbroken.setup.service import config_path
 from unbroken.telemetry.record import Observer, Outcome, Record
 
 TIME_LIMIT = 90.0
 TIME_TO_SHOW = 2.0
 CUT, KEPT, END = "Walruses", "Herons", "Finished"
 """Words by which the first attempt, its retry and the next turn are known."""
-NO_RETRACTION = "`hold: [text, tools]`"
 _GLANCE = 0.05
 
 
@@ -41,9 +43,8 @@ def _attempt(word: str, number: str) -> Reply:
 
 
 class Trial(Observer):
-    def __init__(self, terminal: bool, where: str) -> None:
+    def __init__(self, terminal: bool) -> None:
         self.terminal = terminal
-        self._where = where
         self.provider = Provider(self._act)
         self.records: list[Record] = []
         self.user_agent = ""
@@ -83,14 +84,14 @@ class Trial(Observer):
             pieces=sent + pauses, pace=_GLANCE * self.terminal, fault=Fault("reset", len(sent + pauses))
         )
 
-    async def watch(self, session: Session) -> None:
+    async def watch(self, process: Popen[bytes], screen: Screen) -> None:
         """Until the answer shows, the agent ends, or the proxy has given up."""
-        while session.process.poll() is None and END not in self.seen and not self.lost:
+        while process.poll() is None and END not in self.seen and not self.lost:
             await asyncio.sleep(_GLANCE)
-            self.seen = session.screen.text
+            self.seen = screen.text
             self.showed_cut |= CUT in self.seen
         await asyncio.sleep(10 * _GLANCE)  # for the last of its output
-        self.seen, self.status = session.screen.text, session.process.poll()
+        self.seen, self.status = screen.text, process.poll()
 
     def verdict(self) -> tuple[Grade, str]:
         cut = next((record for record in self.records if record.cuts), None)
@@ -101,9 +102,9 @@ class Trial(Observer):
             return Grade.FAIL, f"it never asked the scripted provider for the turn; {self._ending()}"
         trouble = self._trouble(cut)
         if cut.retracted and trouble:
-            return (
-                Grade.FAIL,
-                f"retraction failed: {trouble}. To turn it off, set {NO_RETRACTION} {self._where}",
+            return Grade.FAIL, (
+                f"retraction failed: {trouble}. To turn it off, set `hold: [text, tools]` under `defaults` "
+                f"in {short(config_path())}, or give `unbroken run` the flag --hold text,tools"
             )
         if trouble:
             return Grade.FAIL, trouble
@@ -124,18 +125,13 @@ class Trial(Observer):
         return "the cut text stayed on the screen" if CUT in self.seen else None
 
     def _ending(self) -> str:
-        how = (
-            f"it was stopped after {TIME_LIMIT:g} s"
-            if self.status is None
-            else f"it exited with {self.status}"
-        )
+        how = f"was stopped after {TIME_LIMIT:g} s" if self.status is None else f"exited with {self.status}"
         last = " ".join(self.seen.split())[-300:]
-        return f"{how}, and its last words were: {last}" if last else how
+        return f"it {how}, and its last words were: {last}" if last else f"it {how}"
 
 
-async def try_agent(name: str, program: str, policy: Policy, terminal: bool, where: str) -> Finding:
-    """`where` tells the user where `policy` is set."""
-    trial = Trial(terminal, where)
+async def try_agent(name: str, program: str, policy: Policy, terminal: bool) -> Finding:
+    trial = Trial(terminal)
     async with serving(trial.provider.handle) as provider:
         route = Route(ROOT, (upstream_at(URL(provider), policy, None),), policy)
         config = Config(routes={ROOT: route}, listen=Address(port=0), journal=JournalSettings(store=False))
@@ -143,12 +139,12 @@ async def try_agent(name: str, program: str, policy: Policy, terminal: bool, whe
             server.proxy.services.observers.append(trial)
             launch = partial(LAUNCHES[name], server.url, terminal)
             try:
-                async with started(program, launch, provider, terminal) as session:
+                async with started(program, launch, provider, terminal) as (process, screen):
                     with suppress(TimeoutError):
-                        await asyncio.wait_for(trial.watch(session), TIME_LIMIT)
+                        await asyncio.wait_for(trial.watch(process, screen), TIME_LIMIT)
             except OSError as error:
-                return Finding(Grade.FAIL, AGENTS[name].title, f"{program} cannot be run: {error.strerror}")
+                return Finding(Grade.FAIL, f"{program} cannot be run: {error.strerror}")
     grade, text = trial.verdict()
     version = re.search(r"/(\d+\.\d+\.\d+)", trial.user_agent)
     way = f"{version[1]}, " if version else ""
-    return Finding(grade, AGENTS[name].title, f"{way}{'in a terminal' if terminal else 'headless'}: {text}")
+    return Finding(grade, f"{way}{'in a terminal' if terminal else 'headless'}: {text}")

@@ -18,15 +18,13 @@ class _Journal(msgspec.Struct):
     trouble: str | None = None
 
 
-class Status(msgspec.Struct):
-    version: str
-    journal_trouble: str | None
-    routes: set[str]
-
-
 class _Page(msgspec.Struct):
     version: str
     journal: _Journal
+
+
+class Status(_Page):
+    routes: set[str]
 
 
 def is_taken(proxy: str) -> bool:
@@ -45,7 +43,7 @@ def status_of(proxy: str) -> Status | None:
         routes = re.findall(r'[{,]route="([^"]*)"', _get(proxy, "/metrics").decode())
     except (OSError, HTTPException, ValueError):
         return None
-    return Status(page.version, page.journal.trouble, set(routes))
+    return Status(page.version, page.journal, set(routes))
 
 
 def comes_up(proxy: str, routes: set[str]) -> bool:
