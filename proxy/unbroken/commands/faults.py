@@ -14,8 +14,6 @@ from unbroken.faults.serving import serving
 from unbroken.faults.standin import stand_in
 from unbroken.recovery.events import TOOL
 
-_EVENTS_ONLY = ("pings", "overload")
-
 
 def _how(text: str) -> str:
     plain = text.strip().lower()
@@ -51,7 +49,7 @@ def command(upstream: URL | None, cut: str, how: str, rate: float, listen: Addre
 
     With --upstream the requests are real, and so is their bill. Bedrock needs a bearer key there.
     """
-    if cut == "body" and how in _EVENTS_ONLY:
+    if cut == "body" and how in ("pings", "overload"):
         raise click.UsageError(f"--how {how} sends events, and --cut body is for calls that are not streamed")
 
     async def inject() -> None:

@@ -31,12 +31,8 @@ def _sse(payload: Json) -> bytes:
     return b"data: %b\n\n" % _json(payload)
 
 
-def _named_sse(payload: Json) -> bytes:
-    return b"event: %b\n%b" % (payload["type"].encode(), _sse(payload))
-
-
-def _interaction_sse(payload: Json) -> bytes:
-    return b"event: %b\n%b" % (payload["event_type"].encode(), _sse(payload))
+def _named_sse(payload: Json, name_key: str = "type") -> bytes:
+    return b"event: %b\n%b" % (payload[name_key].encode(), _sse(payload))
 
 
 def _converse_frame(payload: Json) -> bytes:
@@ -72,6 +68,7 @@ _MESSAGES = [{"role": "user", "content": "Hello"}]
 _ASK = {"model": "scripted", "stream": True, "messages": _MESSAGES}
 _OPENAI_OVERLOAD = {"message": "Overloaded", "type": "server_error", "param": None, "code": "server_error"}
 _GEMINI_OVERLOAD = {"error": {"code": 503, "message": "Overloaded", "status": "UNAVAILABLE"}}
+_INTERACTIONS_OVERLOAD = {"code": "service_unavailable", "message": "Overloaded"}
 _BEDROCK = {
     "ping": pack(b"{}", "unbrokenKeepAlive"),
     "overload": pack(b'{"message":"Overloaded"}', "serviceUnavailableException", "exception"),
@@ -149,11 +146,9 @@ APIS = {
         },
         interactions.streamed,
         interactions.unstreamed,
-        _interaction_sse,
+        lambda payload: _named_sse(payload, "event_type"),
         ping=b": processing\n\n",
-        overload=_interaction_sse(
-            {"event_type": "error", "error": {"code": "service_unavailable", "message": "Overloaded"}}
-        ),
+        overload=_named_sse({"event_type": "error", "error": _INTERACTIONS_OVERLOAD}, "event_type"),
         last=b"event: done\ndata: [DONE]\n\n",
     ),
     "ollama": Api(

@@ -18,13 +18,7 @@ FLAWS: dict[str, Callable[[Reply], Reply]] = {
 
 _CLAIM_CALLS = ("anthropic", "chat", "interactions", "ollama", "bedrock-converse", "bedrock-anthropic")
 _ARGUMENTS_AS_TEXT = ("chat", "responses")
-_ARGUMENTS_IN_PIECES = (
-    *_ARGUMENTS_AS_TEXT,
-    "anthropic",
-    "interactions",
-    "bedrock-converse",
-    "bedrock-anthropic",
-)
+_ARGUMENTS_IN_PIECES = ("anthropic", "interactions", "bedrock-converse", "bedrock-anthropic")
 
 
 def flaws_of(api: str, streamed: bool = True) -> list[str]:
@@ -32,6 +26,6 @@ def flaws_of(api: str, streamed: bool = True) -> list[str]:
     possible = {
         "model_failure": api != "interactions",  # it sends an error for that
         "missing_call": api in _CLAIM_CALLS,
-        "half_call": api in (_ARGUMENTS_IN_PIECES if streamed else _ARGUMENTS_AS_TEXT),
+        "half_call": api in _ARGUMENTS_AS_TEXT or (streamed and api in _ARGUMENTS_IN_PIECES),
     }
     return [flaw for flaw in FLAWS if possible.get(flaw, True)]
