@@ -50,9 +50,7 @@ def _tables(tables: dict[str, dict[str, Totals]]) -> list[str]:
     width = max(len(name) for title, rows in shown.items() for name in (title, *(name for name, _ in rows)))
 
     def line(name: str, *cells: str) -> str:
-        return f"{name:<{width}}" + "".join(
-            f"{c:>{w}}" for c, w in zip(cells, (11, 9, 9, 14, 14), strict=True)
-        )
+        return f"{name:<{width}}" + "{:>11}{:>9}{:>9}{:>14}{:>14}".format(*cells)
 
     lines = []
     for title, rows in shown.items():

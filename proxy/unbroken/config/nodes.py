@@ -6,7 +6,7 @@ PyYAML's own typing is left out: it reads `off` as false and `1:30` as 90, and l
 import codecs
 import os
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
 from typing import Any, NoReturn, TypeVar
 
@@ -123,13 +123,12 @@ class Node(msgspec.Struct):
             lines[folded] = child._line
         return merged | own
 
-    def section(self, known: Iterable[str], elsewhere: Mapping[str, str] | None = None) -> dict[str, "Node"]:
+    def section(self, known: Collection[str], elsewhere: Mapping[str, str] = {}) -> dict[str, "Node"]:
         """A section with fixed keys. `elsewhere` says where misplaced ones belong."""
         nodes = {_fold(name): node for name, node in self.entries().items()}
-        known = list(known)
         for name, node in nodes.items():
             if name not in known:
-                place = (elsewhere or {}).get(name)
+                place = elsewhere.get(name)
                 node.fail(f"unknown key; {f'it belongs under {place}' if place else suggest(name, known)}")
         return nodes
 

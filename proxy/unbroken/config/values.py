@@ -2,7 +2,7 @@
 
 import re
 import ssl
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from difflib import get_close_matches
 from functools import reduce
 from operator import or_
@@ -38,10 +38,9 @@ _SWITCH = dict.fromkeys(("true", "yes", "on", "1"), True) | dict.fromkeys(("fals
 OFF = ("off", "false", "no", "none", "never")
 
 
-def suggest(word: str, known: Iterable[str]) -> str:
-    options = list(known)
-    close = get_close_matches(word.lower(), options, n=1)
-    return f"did you mean '{close[0]}'?" if close else f"use one of: {', '.join(options)}"
+def suggest(word: str, known: Collection[str]) -> str:
+    close = get_close_matches(word.lower(), known, n=1)
+    return f"did you mean '{close[0]}'?" if close else f"use one of: {', '.join(known)}"
 
 
 def one_of(options: Mapping[str, T]) -> Callable[[str], T]:

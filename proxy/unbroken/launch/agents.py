@@ -69,7 +69,7 @@ def _codex_files(command: Sequence[str], environ: Mapping[str, str]) -> list[Pat
 
 def codex_base_urls(config: dict[str, Any]) -> dict[str, str]:
     found = {"openai_base_url": config.get("openai_base_url")}
-    for name, provider in _tables(config.get("model_providers")):
+    for name, provider in _tables(config.get("model_providers")).items():
         # `--config` has no way to write a name that holds a dot.
         if name != SIGNS_ITS_HOST and "aws" not in provider and "." not in name:
             found[f"model_providers.{name}.base_url"] = provider.get("base_url")
@@ -95,9 +95,7 @@ def _point_opencode(launch: Launch, environ: Mapping[str, str], detours: Detours
     answer = ask([launch.command[0], "debug", "config"], environ)
     if answer is None:
         return  # the real run will say what is wrong with it
-    providers = dict(
-        _tables(_read_object(answer.stdout, "what 'opencode debug config' prints").get("provider"))
-    )
+    providers = _tables(_read_object(answer.stdout, "what 'opencode debug config' prints").get("provider"))
     base_urls = {name: provider.get("options", {}).get("baseURL") for name, provider in providers.items()}
     # Google's has no variable. Naming a provider offers its models, so it is named only if it is in use.
     if "google" in providers or environ.get("GOOGLE_GENERATIVE_AI_API_KEY") or environ.get("GEMINI_API_KEY"):
@@ -143,9 +141,9 @@ def _values_of(command: Sequence[str], short: str, long: str) -> Iterator[tuple[
             yield position, word.removeprefix(short).removeprefix("=")
 
 
-def _tables(section: object) -> list[tuple[str, dict[str, Any]]]:
+def _tables(section: object) -> dict[str, dict[str, Any]]:
     entries = section.items() if isinstance(section, dict) else ()
-    return [(name, table) for name, table in entries if isinstance(table, dict)]
+    return {name: table for name, table in entries if isinstance(table, dict)}
 
 
 def _read_toml(file: Path) -> dict[str, Any]:

@@ -57,10 +57,10 @@ class Notifier(Observer):
             remedy = remedy_for(record)
             advice = f"; {remedy.saves('it')}" if remedy else ""
             text = f"A turn was lost{_trouble(record)}{advice}."
-            self._note("turn_lost", record.route, text, None, record.id)
+            self._note(Event("turn_lost", record.route, text, request=record.id))
         elif record.dialect and record.refusal not in (None, Verdict.CONTEXT_LENGTH):  # agents compact
             text = f"The provider refused a turn: {record.refusal} error{_trouble(record)}."
-            self._note("turn_refused", record.route, text, None, record.id)
+            self._note(Event("turn_refused", record.route, text, request=record.id))
         elif record.upstream and record.attempts:
             self._answered(record, record.attempts[0].upstream, record.upstream)
 
@@ -77,7 +77,7 @@ class Notifier(Observer):
         if asked != by and self._replaced.get((record.route, asked)) != by:
             self._replaced[record.route, asked] = by
             text = f"The fallback {by} took over{_trouble(record)}."
-            self._note("fallback", record.route, text, by, record.id)
+            self._note(Event("fallback", record.route, text, by, record.id))
 
     def _opened(self, target: Target, seconds: float) -> None:
         if target not in self._open:  # it opens again after every failed probe
@@ -93,18 +93,17 @@ class Notifier(Observer):
             if record.id not in self._waiting and _has_waited(record) > LONG_WAIT:
                 self._waiting.add(record.id)
                 text = f"A request has waited over a minute{_trouble(record)}."
-                self._note("long_wait", record.route, text, None, record.id)
+                self._note(Event("long_wait", record.route, text, request=record.id))
 
     def _note_breaker(self, target: Target, change: str) -> None:
         text = f"The breaker for {target.upstream} {change}."
-        self._note(f"breaker_{change}", target.route, text, target.upstream)
+        self._note(Event(f"breaker_{change}", target.route, text, target.upstream))
 
-    def _note(
-        self, kind: str, route: str, text: str, upstream: str | None, request: str | None = None
-    ) -> None:
-        earlier = self._events.pop((kind, route, upstream), None)  # so that the latest state stands last
-        count = earlier.count + 1 if earlier else 1
-        self._events[kind, route, upstream] = Event(kind, route, text, upstream, request, count)
+    def _note(self, event: Event) -> None:
+        key = event.event, event.route, event.upstream
+        earlier = self._events.pop(key, None)  # so that the latest state stands last
+        event.count = earlier.count + 1 if earlier else 1
+        self._events[key] = event
 
     async def _keep_sending(self) -> None:
         clock, next_message = self._services.loop.time, 0.0
