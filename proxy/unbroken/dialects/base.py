@@ -87,8 +87,7 @@ class Dialect(ABC):
     def error_response(self, problem: Problem) -> tuple[dict[str, str], bytes]:
         return {"Content-Type": "application/json"}, dumps(self.error_body(problem))
 
-    @abstractmethod
-    def scrub(self, request: Document, prefix: str) -> None:
+    def scrub(self, request: Document, prefix: str) -> None:  # noqa: B027
         """Remove sealed fragments, and signed thinking that the upstream with `prefix` did not make."""
 
     def bound_to(self, request: Document) -> str:
@@ -143,6 +142,7 @@ class JsonReader(Reader, Generic[Body]):
         self._done = False  # whether `[DONE]` has come
         self.pending = self._framer.buffer
         self.ending = Ending()
+        self._open: dict[object, int] = {}  # the labels of the open blocks, in an API that has blocks
         self._open_tools: set[object] = set()
         self.prefix = prefix  # for a fallback's signatures, so that later turns can tell who made them
 

@@ -57,12 +57,12 @@ def signature_for(prefix: str, signature: Any) -> str | None:
     return text.replace(prefix, "")
 
 
-def scrub_turns(messages: list[Json], usable: Callable[[Json], Json | None]) -> list[Json]:
+def scrub_turns(messages: list[Json], usable: Callable[[Json, str], Json | None], prefix: str) -> list[Json]:
     """Pass the assistant's content blocks through `usable`, and drop a message that is left with none."""
     kept = []
     for message in messages:
         blocks = objects(message.get("content")) if message.get("role") == "assistant" else []
-        clean = [result for block in blocks if (result := usable(block)) is not None]
+        clean = [result for block in blocks if (result := usable(block, prefix)) is not None]
         if clean == blocks:
             kept.append(message)
         elif clean:

@@ -70,7 +70,7 @@ class Anthropic(Dialect):
         return {"type": "error", "error": {"type": kind, "message": message}}
 
     def scrub(self, request: Document, prefix: str) -> None:
-        request.rewrite("messages", lambda messages: _scrub(messages, prefix))
+        request.rewrite("messages", lambda messages: scrub_turns(messages, _usable, prefix))
         request.rewrite("requests", lambda batch: [_scrub_batch_entry(entry, prefix) for entry in batch])
         if maker := self.bound_to(request):
             token = _resumption_token(request).removeprefix(maker)
@@ -123,10 +123,6 @@ def _answers_a_program(request: Document, tools: list[Document]) -> bool:
     return any(dig(block, "caller", "type") not in (None, "direct") for block in blocks)
 
 
-def _scrub(messages: list[Json], prefix: str) -> list[Json]:
-    return scrub_turns(messages, lambda block: _usable(block, prefix))
-
-
 def _usable(block: Json, prefix: str) -> Json | None:
     field = _SIGNED_FIELD.get(text_of(block.get("type")))
     if field is None:
@@ -139,5 +135,5 @@ def _usable(block: Json, prefix: str) -> Json | None:
 
 def _scrub_batch_entry(entry: Json, prefix: str) -> Json:
     messages = objects(dig(entry, "params", "messages"))
-    clean = _scrub(messages, prefix)
+    clean = scrub_turns(messages, _usable, prefix)
     return entry if clean == messages else {**entry, "params": {**entry["params"], "messages": clean}}

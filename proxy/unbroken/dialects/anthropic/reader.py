@@ -87,7 +87,6 @@ class MessageReader(JsonReader[Body]):
 
     def __init__(self, dialect: Dialect, facts: Facts, prefix: str) -> None:
         super().__init__(dialect, facts, prefix)
-        self._open: dict[int, int] = {}
         self._unsigned: set[int] = set()
         self._stopped = False
 

@@ -66,9 +66,7 @@ class Converse(_Bedrock):
         )
 
     def scrub(self, request: Document, prefix: str) -> None:
-        request.rewrite(
-            "messages", lambda messages: scrub_turns(messages, lambda block: _usable(block, prefix))
-        )
+        request.rewrite("messages", lambda messages: scrub_turns(messages, _usable, prefix))
         request.within("input", lambda counted: self._scrub_counted(counted, prefix))
 
     def _scrub_counted(self, counted: Document, prefix: str) -> None:
@@ -146,6 +144,3 @@ class Invoke(_Bedrock):
         """Each model has its own format. Most take their tools as Chat or Converse does."""
         tools = [tool for part in (request, *request.each("toolConfig")) for tool in part.each("tools")]
         return Facts(streaming=path.endswith("-stream"), side_effects=have_side_effects(tools))
-
-    def scrub(self, request: Document, prefix: str) -> None:
-        """We never seal these streams."""

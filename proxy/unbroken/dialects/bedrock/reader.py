@@ -51,7 +51,6 @@ class ConverseReader(JsonReader[Body]):
 
     def __init__(self, dialect: Dialect, facts: Facts, prefix: str) -> None:
         super().__init__(dialect, facts, prefix)
-        self._open: dict[int, int] = {}
         self._unsigned = True
         self._closed_thinking = False
 

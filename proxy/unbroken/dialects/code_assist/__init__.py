@@ -62,9 +62,6 @@ class CodeAssist(Gemini):
         return path
 
 
-class CodeAssistArray(CodeAssist):
+class CodeAssistArray(CodeAssist, GeminiArray):
     name = "gemini-code-assist-array"
     wire = WrappedArray()
-
-    def claims(self, path: str, query: str, body: bytes) -> bool:
-        return GeminiArray().claims(path, query, body)

@@ -91,9 +91,7 @@ class CompletionReader(JsonReader[Body]):
 
 
 class CompletionEnvelope(JsonEnvelope):
-    def __init__(self, dialect: Dialect, facts: Facts) -> None:
-        super().__init__(dialect, facts)
-        self._id: Any = None
+    _id: Any = None
 
     def send(self, event: Event) -> bytes:
         body: Body | None = event.body
@@ -138,9 +136,6 @@ class Completions(Dialect):
 
     def may_hold_markers(self, path: str, body: bytes) -> bool:
         return False
-
-    def scrub(self, request: Document, prefix: str) -> None:
-        """We never seal these streams."""
 
     def can_continue(self, request: Document) -> bool:
         return (

@@ -6,10 +6,10 @@ from unbroken.dialects.base import Dialect, Facts, text_of
 from unbroken.dialects.continuing import append_turns, spend_tokens
 from unbroken.dialects.interactions.envelope import InteractionEnvelope
 from unbroken.dialects.interactions.reader import InteractionReader, prefix_signed
-from unbroken.dialects.jsontext import Document, Json, dig, dumps
+from unbroken.dialects.jsontext import Document, Json, dig
 from unbroken.dialects.markers import SEALED, UNSIGNED_GEMINI_CALL, maker_of, signature_for
 from unbroken.dialects.tools import have_side_effects
-from unbroken.dialects.wires.sse import Sse
+from unbroken.dialects.wires.sse import NamedSse
 from unbroken.recovery.failures import Problem, Verdict
 from unbroken.recovery.roles import Prefill
 
@@ -24,14 +24,9 @@ _OUTLIVES_THE_REQUEST = ("agent", "agent_config", "background", "environment", "
 _HELD_BY_ONE_PROVIDER = ("previous_interaction_id", "cached_content", "continuation_token")
 
 
-class _Events(Sse):
-    def encode(self, payload: Json) -> bytes:
-        return b"event: %b\n%b" % (dumps(payload.get("event_type", ""))[1:-1], super().encode(payload))
-
-
 class Interactions(Dialect):
     name = "interactions"
-    wire = _Events()
+    wire = NamedSse("event_type")
     reader_class = InteractionReader
     envelope_class = InteractionEnvelope
     key_header = "x-goog-api-key"

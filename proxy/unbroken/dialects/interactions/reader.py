@@ -3,7 +3,7 @@ from typing import Any
 
 import msgspec
 
-from unbroken.dialects.base import Dialect, Facts, JsonReader, text_of
+from unbroken.dialects.base import JsonReader, text_of
 from unbroken.dialects.jsontext import Json, dig, objects
 from unbroken.recovery.events import (
     ANSWER,
@@ -91,10 +91,6 @@ def _is_blank(content: Json) -> bool:
 
 class InteractionReader(JsonReader[Body]):
     decoder = msgspec.json.Decoder(Body)
-
-    def __init__(self, dialect: Dialect, facts: Facts, prefix: str) -> None:
-        super().__init__(dialect, facts, prefix)
-        self._open: dict[int | None, int] = {}
 
     def words(self, event: Event) -> str | None:
         return words_of(event.body)

@@ -37,7 +37,6 @@ class ResponseEnvelope(JsonEnvelope):
 
     def __init__(self, dialect: Dialect, facts: Facts) -> None:
         super().__init__(dialect, facts)
-        self._stored = facts.stored
         self._response: Json | None = None
         self._sequence: int | None = None
         self._open: dict[int | str | None, _Item] = {}
@@ -125,7 +124,7 @@ class ResponseEnvelope(JsonEnvelope):
         if response := body.response:
             head = {"id": response.id, "created_at": response.created_at, "model": response.model}
             self._response = self._response or head
-            if self._stored and response.id and self._response["id"]:
+            if self._facts.stored and response.id and self._response["id"]:
                 self.alias = (self._response["id"], response.id)
         elif body.item and body.type == "response.output_item.added":
             index = None if body.output_index is None else body.output_index + (self._shift or 0)
@@ -133,7 +132,7 @@ class ResponseEnvelope(JsonEnvelope):
             self._next_index = max(self._next_index, (index or 0) + 1)
         elif body.item:
             self._open.pop(body.key, None)
-            if self._stored and body.item.id and len(self.stored_ids) < 256:
+            if self._facts.stored and body.item.id and len(self.stored_ids) < 256:
                 self.stored_ids += (body.item.id,)
 
     def _note_for_continuation(self, event: Event, body: Body) -> None:
@@ -190,7 +189,7 @@ class ResponseEnvelope(JsonEnvelope):
                 events.append({"type": part.part_done, **where, "part": whole})
         events.append({"type": "response.output_item.done", **at, "item": sealed})
 
-        if self._stored:
+        if self._facts.stored:
             # The client may send back only ids, and this one's tells us to remove the one before it.
             tombstone = _reasoning(TOMBSTONE + sha256(str(item.id).encode()).hexdigest()[:24])
             at = {} if item.index is None else {"output_index": self._next_index}

@@ -3,7 +3,7 @@ from typing import Any
 
 import msgspec
 
-from unbroken.dialects.base import Dialect, Facts, JsonReader, text_of
+from unbroken.dialects.base import JsonReader, text_of
 from unbroken.dialects.jsontext import Json, dig, objects
 from unbroken.dialects.shapes import INDEXES, PIECE, Shape
 from unbroken.recovery.events import (
@@ -132,11 +132,7 @@ def _item_from(fields: Json) -> Item:
 
 class ResponseReader(JsonReader[Body]):
     decoder = msgspec.json.Decoder(Body)
-
-    def __init__(self, dialect: Dialect, facts: Facts, prefix: str) -> None:
-        super().__init__(dialect, facts, prefix)
-        self._open: dict[int | str | None, int] = {}
-        self._final_answer = False
+    _final_answer = False
 
     def words(self, event: Event) -> str | None:
         return text_of(event.body.delta) if event.body.type == "response.output_text.delta" else None

@@ -1,7 +1,6 @@
 """AWS's binary event stream: two lengths, a checksum, headers, a payload and another checksum."""
 
 import base64
-import binascii
 import struct
 from collections.abc import Iterator
 from zlib import crc32
@@ -47,11 +46,9 @@ def _headers(block: bytes) -> dict[bytes, bytes]:
     try:
         while position < len(block):
             name_end = position + 1 + block[position]
-            name, size, position = (
-                block[position + 1 : name_end],
-                _FIXED_SIZES.get(block[name_end]),
-                name_end + 1,
-            )
+            name = block[position + 1 : name_end]
+            size = _FIXED_SIZES.get(block[name_end])
+            position = name_end + 1
             if size is None:
                 size = int.from_bytes(block[position : position + 2])
                 position += 2
@@ -104,7 +101,7 @@ class InvokeFramer(ConverseFramer):
             return super()._json(name, payload)
         try:
             return base64.b64decode(msgspec.json.decode(payload, type=_Chunk).bytes)
-        except (ValueError, RecursionError, binascii.Error, msgspec.DecodeError):
+        except (ValueError, RecursionError, msgspec.DecodeError):
             raise BrokenStreamError from None
 
 

@@ -97,5 +97,8 @@ class Sse(Wire):
 class NamedSse(Sse):
     """Repeats each payload's type in an `event:` line, without which some SDKs skip it."""
 
+    def __init__(self, type_field: str = "type") -> None:
+        self._type_field = type_field
+
     def encode(self, payload: Json) -> bytes:
-        return b"event: %b\ndata: %b\n\n" % (dumps(payload.get("type", ""))[1:-1], dumps(payload))
+        return b"event: %b\ndata: %b\n\n" % (dumps(payload.get(self._type_field, ""))[1:-1], dumps(payload))
