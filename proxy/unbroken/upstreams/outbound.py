@@ -1,5 +1,7 @@
 """A client's request, and what it becomes for one upstream."""
 
+from collections.abc import Callable
+from functools import partial
 from urllib.parse import unquote
 
 import msgspec
@@ -87,14 +89,8 @@ class Outbound(msgspec.Struct):
     url: URL
     headers: Headers
     body: bytes
-    envelope: tuple[Platform, Draft] | None = None
-
-    def adapt(self, answer: Answered, most_per_event: int) -> Adapter | None:
-        """What brings the answer into the client's shape, if it is not."""
-        if self.envelope is None:
-            return None
-        platform, draft = self.envelope
-        return platform.adapt(draft, answer, most_per_event)
+    adapt: Callable[[Answered, int], Adapter | None] | None = None
+    """`Platform.adapt`, if the request went in a platform's envelope."""
 
 
 class UpstreamError(Exception):
@@ -137,7 +133,7 @@ def build(call: Call, index: int, prefill: Prefill | None = None) -> Outbound:
     for name, value in upstream.headers:
         headers[name] = str(value)
 
-    envelope = None
+    adapt = None
     if platform:
         draft = Draft(
             upstream=upstream,
@@ -150,7 +146,7 @@ def build(call: Call, index: int, prefill: Prefill | None = None) -> Outbound:
             document=document,
         )
         platform.wrap(draft)
-        path, query, document, envelope = draft.path, draft.query, draft.document, (platform, draft)
+        path, query, document, adapt = draft.path, draft.query, draft.document, partial(platform.adapt, draft)
     if upstream.api_key:
         name = platform.key_header(draft) if platform else _key_header(call, upstream)
         key = f"Bearer {upstream.api_key}" if name == "Authorization" else str(upstream.api_key)
@@ -169,7 +165,7 @@ def build(call: Call, index: int, prefill: Prefill | None = None) -> Outbound:
         encoded=True,
     )
     body = document.encode() if document.edited else call.body
-    return Outbound(upstream, call.method, url, sendable(headers), body, envelope)
+    return Outbound(upstream, call.method, url, sendable(headers), body, adapt)
 
 
 def _edited(call: Call, index: int, prefill: Prefill | None) -> tuple[str, Document]:
