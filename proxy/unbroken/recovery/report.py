@@ -112,6 +112,10 @@ class Report(msgspec.Struct, omit_defaults=True, kw_only=True):
         if content_type.lower().startswith(_STREAMS):
             self.unprotected = Unprotected.UNKNOWN_API
 
+    def note_unknown(self, event: str | None) -> None:
+        if event:
+            self.unprotected, self.unknown_event = Unprotected.UNKNOWN_EVENT, event
+
     def enter(self, stage: Stage, time: float) -> bool:
         """Returns whether that is news."""
         if self.stages and self.stages[-1][1] is stage:

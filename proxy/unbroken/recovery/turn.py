@@ -12,7 +12,7 @@ from unbroken.recovery.failures import Cause, Failure, Phase, Reason, Verdict
 from unbroken.recovery.hedge import Hedge
 from unbroken.recovery.holding import Holding
 from unbroken.recovery.plan import CLOCK_STEP, Plan
-from unbroken.recovery.report import AttemptRecord, Outcome, Report, Stage, Unprotected
+from unbroken.recovery.report import AttemptRecord, Outcome, Report, Stage
 from unbroken.recovery.roles import Prefill
 from unbroken.recovery.rule import Exposure
 from unbroken.recovery.setting import Setting
@@ -349,8 +349,7 @@ class Turn:
         report.outcome, report.hold_lifted = outcome, self._holding.lifted_at
         if stream := self._client.stream:
             report.sealed, report.retracted = stream.splicer.sealed, stream.splicer.retracted
-            if event := stream.committed_by:
-                report.unprotected, report.unknown_event = Unprotected.UNKNOWN_EVENT, event
+            report.note_unknown(stream.committed_by)
             report.usage = report.usage or stream.reader.usage
 
     def _enter(self, stage: Stage, now: float) -> None:

@@ -3,10 +3,18 @@
 from collections import OrderedDict
 from contextlib import suppress
 
+import msgspec
+
 from unbroken.journal.recorder import Journal
 from unbroken.journal.store import StoreError
 
 MOST_ALIASES = 20_000
+
+
+class Alias(msgspec.Struct, frozen=True, gc=False):
+    id: str
+    mark: str = ""
+    """The mark of the upstream that stores it."""
 
 
 class Aliases:
@@ -14,18 +22,18 @@ class Aliases:
 
     def __init__(self, journal: Journal) -> None:
         self._journal = journal
-        self._known: OrderedDict[str, tuple[str, str]] = OrderedDict()
+        self._known: OrderedDict[str, Alias] = OrderedDict()
 
-    def remember(self, clients_id: str, real_id: str, mark: str) -> None:
-        self._known[clients_id] = real_id, mark
+    def remember(self, clients_id: str, alias: Alias) -> None:
+        self._known[clients_id] = alias
         if len(self._known) > MOST_ALIASES:
             self._known.popitem(last=False)
-        self._journal.note_alias(clients_id, real_id, mark)
+        self._journal.note_alias(clients_id, alias.id, alias.mark)
 
-    async def find(self, clients_id: str) -> tuple[str, str] | None:
-        """The real id, and the mark of the upstream that stores it."""
+    async def find(self, clients_id: str) -> Alias | None:
         if known := self._known.get(clients_id):
             return known
         with suppress(StoreError):
-            return await self._journal.ask(lambda store: store.alias(clients_id))
+            if stored := await self._journal.ask(lambda store: store.alias(clients_id)):
+                return Alias(*stored)
         return None

@@ -1,6 +1,8 @@
 """Reads a client's request within the limits, and works out what it is."""
 
 import re
+from collections.abc import Callable
+from typing import TypeVar
 from urllib.parse import quote
 
 from aiohttp import web
@@ -23,27 +25,34 @@ from unbroken.transport.upload import read_upload
 from unbroken.upstreams.headers import Headers
 from unbroken.upstreams.outbound import Call
 
+T = TypeVar("T")
+
 DEPTH_THAT_ALWAYS_PARSES = 800
 _STORED_RESPONSE = re.compile(r"(?:(?<=/responses/)|(?<=/interactions/))[^/]+")
 _TOKEN_COUNT = re.compile(r"(?:count[_-]?|/input_)tokens(?::rawPredict)?/?$", re.IGNORECASE)
 _COUNT_WAIT = 5.0
-_CHOICES = (("Unbroken-Hold", "hold", values.hold), ("Unbroken-Seal", "seal", values.seal))
 _PREVIOUS = ("previous_response_id", "previous_interaction_id")
 
 
 def take_policy(policy: Policy, headers: Headers) -> Policy:
     """Apply and remove the headers that are meant for us."""
-    for name, setting, parse in _CHOICES:
-        if name in headers:
-            try:
-                policy = replace(policy, **{setting: parse(headers[name][:100])})
-            except ValueError as error:
-                raise RejectedError(Rejection.BAD_REQUEST, 400, f"the {name} header: {error}") from None
+    hold, seal = headers.get("Unbroken-Hold"), headers.get("Unbroken-Seal")
     for name in [name for name in headers if name[:9].lower() == "unbroken-"]:
         headers.popall(name, None)
     for name in ("Host", "Content-Length", "Expect"):
         headers.popall(name, None)
+    if hold is not None:
+        policy = replace(policy, hold=_header("Unbroken-Hold", hold, values.hold))
+    if seal is not None:
+        policy = replace(policy, seal=_header("Unbroken-Seal", seal, values.seal))
     return clients.with_defaults(policy, headers.get("User-Agent", ""))
+
+
+def _header(name: str, text: str, parse: Callable[[str], T]) -> T:
+    try:
+        return parse(text[:100])
+    except ValueError as error:
+        raise RejectedError(Rejection.BAD_REQUEST, 400, f"the {name} header: {error}") from None
 
 
 async def read_body(request: web.BaseRequest, limits: Limits, share: Share) -> bytes:
@@ -140,14 +149,13 @@ async def _follow_reference(call: Call, reference: str, aliases: Aliases) -> Non
     alias = await aliases.find(reference)
     if alias is None:
         return
-    real_id, mark = alias
-    call.pinned_to = call.route.index_of(mark)
-    if real_id == reference:
+    call.pinned_to = call.route.index_of(alias.mark)
+    if alias.id == reference:
         return
     if call.document is None:
-        call.path = _STORED_RESPONSE.sub(lambda _: quote(real_id, safe=""), call.path, count=1)
+        call.path = _STORED_RESPONSE.sub(lambda _: quote(alias.id, safe=""), call.path, count=1)
     elif key := next((key for key in _PREVIOUS if call.document.get(key) == reference), None):
-        call.document.set(key, real_id)
+        call.document.set(key, alias.id)
 
 
 def _reserve(size: int, held: int, limits: Limits, share: Share) -> None:

@@ -15,7 +15,6 @@ from unbroken.idempotency import KeyedRequests
 from unbroken.idempotency.key import read_key
 from unbroken.journal import open_store
 from unbroken.journal.capture import Tape
-from unbroken.journal.store import Opening
 from unbroken.notify import Notifier
 from unbroken.recovery.explain import explain
 from unbroken.recovery.failures import Phase, Reason
@@ -25,6 +24,7 @@ from unbroken.server import guard, intake
 from unbroken.server.rejection import RejectedError
 from unbroken.server.routing import find_route
 from unbroken.server.services import Services
+from unbroken.server.sharing import share_breakers
 from unbroken.server.turns import setting_for
 from unbroken.status import status_pages
 from unbroken.status.page import for_a_browser
@@ -35,7 +35,7 @@ from unbroken.transport.driver import Driver
 from unbroken.transport.outlet import ClientOutlet, Outlet
 from unbroken.transport.websocket import relay_websocket, wants_websocket
 from unbroken.upstreams.headers import end_to_end
-from unbroken.upstreams.health import RouteHealth, Target
+from unbroken.upstreams.health import RouteHealth
 from unbroken.upstreams.outbound import Call
 
 Handler = Callable[[web.BaseRequest], Awaitable[web.StreamResponse]]
@@ -56,11 +56,7 @@ class Proxy:
         self.idle.set()
         self._keyed = KeyedRequests(services.journal, lambda request: self.turns[request].turn.concluding)
         self.notifier: Notifier | None = None
-        journal = services.journal
-        journal.on_opening = self._adopt
-        services.health.on_open.append(
-            lambda target, seconds: journal.note_opening(Opening(*target, seconds))
-        )
+        share_breakers(services, lambda: self.config)
         self.configure(config)
         services.metrics.gauge("active_requests", "Requests in progress.", lambda: self.active)
         services.metrics.gauge("active_streams", "Streamed requests in progress.", self._count_streams)
@@ -237,14 +233,6 @@ class Proxy:
                 f"{files.limit} open files; raise it (ulimit -n, or LimitNOFILE for systemd)"
             )
             raise RejectedError(Rejection.CONCURRENT_REQUESTS, 503, message, soon | {"Connection": "close"})
-
-    def _adopt(self, opening: Opening) -> None:
-        """One replica's open breaker spares the others from finding out for themselves."""
-        for route in self.config.routes.values():
-            known = route.label == opening.route and any(u.name == opening.upstream for u in route.upstreams)
-            if known and route.policy.breaker:
-                target = Target(opening.route, opening.upstream, opening.model)
-                self.services.health.breaker(target, route.policy.breaker).adopt(opening.seconds)
 
     def _count_streams(self) -> int:
         return sum(turn.record.streaming for turn in self.turns.values())

@@ -51,6 +51,10 @@ class Answer(asyncio.Protocol):
             return Cause.RESET  # a body that ends with its connection looks whole even then
         return None if error is None else Cause.FIN
 
+    def _stop(self) -> None:
+        self._consume = lambda data: None
+        self._response.close()
+
     def pause(self) -> None:
         if self._pausable is not None and not self._pausable.is_closing():
             self._pausable.pause_reading()
@@ -73,8 +77,7 @@ class Answer(asyncio.Protocol):
                 self._consume(body)
             except Exception as bug:  # the event loop would log it and report a cut
                 self._bug = bug
-                self._consume = lambda data: None
-                self._response.close()
+                self._stop()
 
     def _parsed(self) -> bytes:
         content = self._content

@@ -24,6 +24,7 @@ from unbroken.config.model import is_loopback
 from unbroken.recovery.failures import OUT_OF_FILES, Cause, Failure, Verdict
 from unbroken.recovery.verdicts import refused_by_proxy
 from unbroken.transport.answer import Answer
+from unbroken.transport.credentials import Credentials
 from unbroken.upstreams.headers import Headers, end_to_end
 from unbroken.upstreams.network import ProxyError, missing_roots, proxy_for, trusting
 from unbroken.upstreams.outbound import Outbound, UpstreamError
@@ -173,7 +174,7 @@ class Client:
         self._fresh = _session(_Connector(pooled=False))
         self._proxies = getproxies_environment()
         self._roots = missing_roots()
-        self._asking_google: asyncio.Task[dict[str, str]] | None = None
+        self._credentials = Credentials()
         self._contexts: dict[str, ssl.SSLContext] = {}
 
     async def close(self) -> None:
@@ -191,7 +192,7 @@ class Client:
     async def send(self, outbound: Outbound, dial: Dial, fresh: bool) -> AsyncIterator[Answer]:
         """Raises `UpstreamError`. Leaving the block before the body's end closes the connection at once."""
         _dial.set(weakref.proxy(dial))
-        await self._authorise(outbound)
+        await self._credentials.authorise(outbound)
         body: bytes | AsyncIterator[memoryview] = outbound.body
         if len(outbound.body) > _SEND_IN_PIECES:
             body, outbound.headers["Content-Length"] = _pieces(outbound.body), str(len(outbound.body))
@@ -222,7 +223,7 @@ class Client:
     ) -> tuple[aiohttp.ClientWebSocketResponse, Headers]:
         """Raises `UpstreamError` or `HandshakeRefusedError`."""
         _dial.set(weakref.proxy(dial := Dial()))
-        await self._authorise(outbound)
+        await self._credentials.authorise(outbound)
         try:
             async with asyncio.timeout(outbound.upstream.timeouts.silence):
                 opened = await self._pooled.ws_connect(
@@ -240,20 +241,6 @@ class Client:
         except aiohttp.ClientError:
             raise UpstreamError(Failure(Cause.MALFORMED)) from None
         return opened, dial.handshake
-
-    async def _authorise(self, outbound: Outbound) -> None:
-        """Add the proxy's own cloud credentials, whose libraries are optional, and block.
-
-        For each attempt, since signatures and tokens expire. Raises `CredentialsError`.
-        """
-        upstream = outbound.upstream
-        if upstream.google_auth:
-            # Attempts share one refresh, or a slow token server would hold a thread for each.
-            if self._asking_google is None or self._asking_google.done():
-                self._asking_google = asyncio.create_task(asyncio.to_thread(_ask_google))
-            outbound.headers.update(await asyncio.shield(self._asking_google))
-        elif upstream.sigv4 and not outbound.headers.get("Authorization", "").lower().startswith("bearer "):
-            await asyncio.to_thread(_sign_for_aws, outbound, upstream.sigv4)
 
     def _proxy(self, url: URL) -> URL | None:
         try:
@@ -278,15 +265,3 @@ async def _pieces(body: bytes) -> AsyncIterator[memoryview]:
     """aiohttp would copy a whole body, even one in a `BytesIO`."""
     for start in range(0, len(body), _PIECE):
         yield memoryview(body)[start : start + _PIECE]
-
-
-def _ask_google() -> dict[str, str]:
-    from unbroken.upstreams import google_tokens
-
-    return google_tokens.token_headers()
-
-
-def _sign_for_aws(outbound: Outbound, region: str) -> None:
-    from unbroken.upstreams import signing
-
-    signing.sign(outbound, region)

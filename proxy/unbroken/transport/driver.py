@@ -12,7 +12,6 @@ from unbroken.recovery.failures import Cause, Reason
 from unbroken.recovery.memory import Share
 from unbroken.recovery.setting import Setting
 from unbroken.recovery.turn import Turn
-from unbroken.server.aliases import Aliases
 from unbroken.telemetry.logs import log
 from unbroken.telemetry.record import Record
 from unbroken.transport.answer import Answer
@@ -28,11 +27,12 @@ from unbroken.upstreams.platforms.base import Adapter
 
 
 class Shared(Protocol):
-    aliases: Aliases
     client: Client
     sleep: SleepWatch
 
     def announce(self, record: Record) -> None: ...
+
+    def remember(self, alias: m.Remember) -> None: ...
 
 
 class Driver:
@@ -78,10 +78,11 @@ class Driver:
             self.tell(m.Started())
             ending = await self._ending
             self._let_go()
-            if isinstance(ending, m.Finish):
-                await self._outlet.finish(ending.success)
-            else:
-                await self._outlet.abort(ending.reset)
+            await (
+                self._outlet.finish(ending.success)
+                if isinstance(ending, m.Finish)
+                else self._outlet.abort(ending.reset)
+            )
         except asyncio.CancelledError:
             self.tell(m.ClientLeft())
             raise
@@ -113,8 +114,8 @@ class Driver:
                 case m.WatchBreaker(upstream) if breaker := self._health.breaker(upstream):
                     breaker.watchers.add(self._wake_soon)
                     self._watched.add(breaker)
-                case m.Remember(clients_id, real_id, mark):
-                    self._shared.aliases.remember(clients_id, real_id, mark)
+                case m.Remember():
+                    self._shared.remember(command)
                 case m.Announce():
                     self._shared.announce(self.record)
                 case m.Finish() | m.Abort() if not self._ending.done():
@@ -132,7 +133,7 @@ class Driver:
             async with self._shared.client.send(built, dial, request.fresh_connection) as answer:
                 self._answers[number] = answer
                 head = m.Answered(number, answer.status, answer.headers, time.time())
-                adapter = built.adapt(head, self._setting.limits.event_size) if built.adapt else None
+                adapter = built.adapt(head, self._setting.limits.event_size)
                 self.tell(head)
                 feed = self._feeder(number)
                 cut = await (_pump_through(adapter, answer, feed) if adapter else answer.pump(feed))

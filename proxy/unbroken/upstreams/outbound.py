@@ -1,7 +1,5 @@
 """A client's request, and what it becomes for one upstream."""
 
-from collections.abc import Callable
-from functools import partial
 from urllib.parse import unquote
 
 import msgspec
@@ -89,8 +87,14 @@ class Outbound(msgspec.Struct):
     url: URL
     headers: Headers
     body: bytes
-    adapt: Callable[[Answered, int], Adapter | None] | None = None
-    """`Platform.adapt`, if the request went in a platform's envelope."""
+    envelope: tuple[Platform, Draft] | None = None
+
+    def adapt(self, answer: Answered, most_per_event: int) -> Adapter | None:
+        """What brings the answer into the client's shape, if it is not."""
+        if self.envelope is None:
+            return None
+        platform, draft = self.envelope
+        return platform.adapt(draft, answer, most_per_event)
 
 
 class UpstreamError(Exception):
@@ -133,7 +137,7 @@ def build(call: Call, index: int, prefill: Prefill | None = None) -> Outbound:
     for name, value in upstream.headers:
         headers[name] = str(value)
 
-    adapt = None
+    envelope = None
     if platform:
         draft = Draft(
             upstream=upstream,
@@ -146,7 +150,7 @@ def build(call: Call, index: int, prefill: Prefill | None = None) -> Outbound:
             document=document,
         )
         platform.wrap(draft)
-        path, query, document, adapt = draft.path, draft.query, draft.document, partial(platform.adapt, draft)
+        path, query, document, envelope = draft.path, draft.query, draft.document, (platform, draft)
     if upstream.api_key:
         name = platform.key_header(draft) if platform else _key_header(call, upstream)
         key = f"Bearer {upstream.api_key}" if name == "Authorization" else str(upstream.api_key)
@@ -165,7 +169,7 @@ def build(call: Call, index: int, prefill: Prefill | None = None) -> Outbound:
         encoded=True,
     )
     body = document.encode() if document.edited else call.body
-    return Outbound(upstream, call.method, url, sendable(headers), body, adapt)
+    return Outbound(upstream, call.method, url, sendable(headers), body, envelope)
 
 
 def _edited(call: Call, index: int, prefill: Prefill | None) -> tuple[str, Document]:
