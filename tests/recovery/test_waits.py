@@ -5,6 +5,7 @@ import asyncio
 import pytest
 
 from tests.recovery.test_errors import error
+from tests.support.programs import free_port
 from tests.support.rig import ANSWER, CALL, again, until
 from tests.support.simulation import REFUSED, RESET, Pause, World, play, says
 from tests.upstreams.test_credentials import RENEWS, REVOKED, SPENT, pool
@@ -210,6 +211,15 @@ async def test_a_count_waits_only_for_a_short_rate_limit(start, seconds, status,
             "POST", "/v1/messages/count_tokens", json={"model": "m"}, headers={"User-Agent": CLAUDE_CODE}
         )
     assert (count.status, rig.requests) == (status, [requests])
+
+
+async def test_a_count_does_not_wait_for_the_network_even_for_codex(start):
+    rig = await start(f"http://127.0.0.1:{free_port()}", retry={"backoff": "1ms"})
+    async with asyncio.timeout(10):
+        count = await rig.send(
+            "POST", "/v1/responses/input_tokens", json={"model": "m"}, headers={"User-Agent": CODEX}
+        )
+    assert count.status == 502
 
 
 async def test_requests_that_always_fail_leave_the_next_probe_to_a_new_one(start, monkeypatch):

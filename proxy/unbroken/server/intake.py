@@ -82,7 +82,7 @@ async def understand(call: Call, limits: Limits, share: Share, aliases: Aliases)
         retry = call.policy.retry
         free = min(retry.attempts, len(call.usable_upstreams()) + 1)
         retry = replace(retry, attempts=free, wait=min(retry.wait or 0.0, _COUNT_WAIT))
-        call.policy = replace(call.policy, breaker=None, retry=retry)
+        call.policy = replace(call.policy, breaker=None, retry=retry, tireless_client=False)
     call.rung = clients.choose_rung(call)
     if call.facts.reference:
         await _follow_reference(call, call.facts.reference, aliases)
