@@ -9,7 +9,7 @@ demo: .venv/ready
 	@.venv/bin/unbroken demo
 
 test: .venv-dev/ready
-	.venv-dev/bin/pytest -n 2 $(ARGS)
+	.venv-dev/bin/pytest -n 3 $(ARGS)
 
 # Quick tests that use every dependency, on the lowest versions that pyproject.toml allows.
 QUICK = tests/config tests/journal/test_stores.py tests/telemetry/test_metrics.py tests/transport/test_codings.py \
