@@ -161,7 +161,8 @@ class Attempt:
     def situation(self, retry_possible: bool = True) -> Situation:
         stream = self.stream
         reader = stream and stream.reader
-        flowing = bool(stream and (stream.latest & DELTA or stream.white_space.endless))
+        more_is_due = stream and stream.latest & DELTA and not self.candidate.hides_calls
+        flowing = bool(more_is_due or (stream and stream.white_space.endless))
         return Situation(
             streaming=self.expects_events,
             decided=self.decided,

@@ -30,6 +30,8 @@ class Candidate(msgspec.Struct):
     """What goes on a fallback's signatures, unless the first upstream can read them too."""
     timeouts: Timeouts = Timeouts()
     continues: Continue = Continue.NO
+    hides_calls: bool = False
+    """A silence after thinking or text may be a long call, of which it sends nothing until the end."""
     fallback: bool = False
     usable: bool = True
     pooled: bool = False

@@ -42,6 +42,7 @@ def setting_for(call: Call, health: RouteHealth, limits: Limits, held: Pool, tap
                 call.mark(i),
                 u.timeouts,
                 call.continues_at(i),
+                hides_calls=call.hides_calls_at(i),
                 fallback=i > 0,
                 usable=i in usable,
                 pooled=route.pooled(i),

@@ -6,6 +6,7 @@ import msgspec
 from yarl import URL
 
 from unbroken.config import Route, Upstream
+from unbroken.config.model import BUILT_IN_ROUTES
 from unbroken.config.values import is_credential
 from unbroken.dialects import ANTHROPIC, model_in_path, with_model_in_path
 from unbroken.dialects.base import Dialect, Facts
@@ -13,12 +14,14 @@ from unbroken.dialects.jsontext import Document
 from unbroken.recovery.codings import CODINGS
 from unbroken.recovery.failures import Cause, Failure, Verdict
 from unbroken.recovery.messages import Answered
-from unbroken.recovery.policy import Policy
+from unbroken.recovery.policy import Policy, Timeouts
 from unbroken.recovery.roles import Continue, Prefill
 from unbroken.recovery.rungs import Rung
 from unbroken.upstreams.headers import KEY_HEADERS, KEY_PARAMETERS, Headers, sendable, split_query
 from unbroken.upstreams.platforms import PLATFORMS
 from unbroken.upstreams.platforms.base import Adapter, Draft, Platform
+
+_GEMINI, _OLLAMA = URL(BUILT_IN_ROUTES["gemini"]), URL(BUILT_IN_ROUTES["ollama"])
 
 
 class Call(msgspec.Struct, kw_only=True):
@@ -52,6 +55,13 @@ class Call(msgspec.Struct, kw_only=True):
         """The way to continue text that an upstream declares, if this request's API has it."""
         how = self.route.upstreams[index].continues
         return Continue.NO if how is Continue.PREFILL and self.facts.prompt_only else how
+
+    def hides_calls_at(self, index: int) -> bool:
+        """Gemini and Ollama send a call whole in other APIs too. An `idle` that the user set still holds."""
+        upstream = self.route.upstreams[index]
+        theirs = upstream.url.port == _OLLAMA.port or upstream.url.host == _GEMINI.host
+        whole = theirs or bool(self.dialect and self.dialect.sends_calls_whole)
+        return whole and self.facts.offers_tools and upstream.timeouts.idle == Timeouts().idle
 
     def platform_at(self, index: int) -> Platform | None:
         """The envelope that an upstream needs, unless the client has put it on itself."""

@@ -18,6 +18,7 @@ class Ollama(Dialect):
     reader_class = OllamaReader
     envelope_class = OllamaEnvelope
     paths = ("/api/chat",)
+    sends_calls_whole = True
 
     def inspect(self, request: Document, path: str) -> Facts:
         return Facts(
