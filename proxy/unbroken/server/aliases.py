@@ -3,18 +3,11 @@
 from collections import OrderedDict
 from contextlib import suppress
 
-import msgspec
-
 from unbroken.journal.recorder import Journal
 from unbroken.journal.store import StoreError
+from unbroken.recovery.messages import Remember
 
 MOST_ALIASES = 20_000
-
-
-class Alias(msgspec.Struct, frozen=True, gc=False):
-    id: str
-    mark: str = ""
-    """The mark of the upstream that stores it."""
 
 
 class Aliases:
@@ -22,18 +15,16 @@ class Aliases:
 
     def __init__(self, journal: Journal) -> None:
         self._journal = journal
-        self._known: OrderedDict[str, Alias] = OrderedDict()
+        self._known: OrderedDict[str, tuple[str, str]] = OrderedDict()
 
-    def remember(self, clients_id: str, alias: Alias) -> None:
-        self._known[clients_id] = alias
+    def remember(self, alias: Remember) -> None:
+        self._known[alias.clients_id] = alias.real_id, alias.mark
         if len(self._known) > MOST_ALIASES:
             self._known.popitem(last=False)
-        self._journal.note_alias(clients_id, alias.id, alias.mark)
+        self._journal.note_alias(alias.clients_id, alias.real_id, alias.mark)
 
-    async def find(self, clients_id: str) -> Alias | None:
-        if known := self._known.get(clients_id):
-            return known
+    async def find(self, clients_id: str) -> tuple[str, str] | None:
+        """The real id, and the mark of the upstream that stores it."""
         with suppress(StoreError):
-            if stored := await self._journal.ask(lambda store: store.alias(clients_id)):
-                return Alias(*stored)
+            return self._known.get(clients_id) or await self._journal.ask(lambda s: s.alias(clients_id))
         return None

@@ -145,17 +145,14 @@ def _inspect(call: Call, path: str, body: bytes, limits: Limits) -> None:
 
 
 async def _follow_reference(call: Call, reference: str, aliases: Aliases) -> None:
-    call.pinned_to = call.pinned_to or 0
-    alias = await aliases.find(reference)
-    if alias is None:
-        return
-    call.pinned_to = call.route.index_of(alias.mark)
-    if alias.id == reference:
+    real_id, mark = await aliases.find(reference) or (reference, None)
+    call.pinned_to = (call.pinned_to or 0) if mark is None else call.route.index_of(mark)
+    if real_id == reference:
         return
     if call.document is None:
-        call.path = _STORED_RESPONSE.sub(lambda _: quote(alias.id, safe=""), call.path, count=1)
+        call.path = _STORED_RESPONSE.sub(lambda _: quote(real_id, safe=""), call.path, count=1)
     elif key := next((key for key in _PREVIOUS if call.document.get(key) == reference), None):
-        call.document.set(key, alias.id)
+        call.document.set(key, real_id)
 
 
 def _reserve(size: int, held: int, limits: Limits, share: Share) -> None:

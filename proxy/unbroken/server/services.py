@@ -8,8 +8,8 @@ from unbroken.journal.heartbeat import Heartbeat
 from unbroken.journal.recorder import Journal
 from unbroken.journal.store import Query, Store, StoreError
 from unbroken.recovery.memory import Pool
-from unbroken.recovery.messages import Remember, Slept
-from unbroken.server.aliases import Alias, Aliases
+from unbroken.recovery.messages import Slept
+from unbroken.server.aliases import Aliases
 from unbroken.telemetry.logs import RequestLog, log
 from unbroken.telemetry.metrics import Metrics
 from unbroken.telemetry.record import Observer, Record
@@ -48,9 +48,6 @@ class Services:
 
     def announce(self, record: Record) -> None:
         self.tell(lambda observer: observer.advanced(record))
-
-    def remember(self, alias: Remember) -> None:
-        self.aliases.remember(alias.clients_id, Alias(alias.real_id, alias.mark))
 
     def tell(self, news: Callable[[Observer], None]) -> None:
         for observer in self.observers:

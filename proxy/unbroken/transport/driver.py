@@ -12,6 +12,7 @@ from unbroken.recovery.failures import Cause, Reason
 from unbroken.recovery.memory import Share
 from unbroken.recovery.setting import Setting
 from unbroken.recovery.turn import Turn
+from unbroken.server.aliases import Aliases
 from unbroken.telemetry.logs import log
 from unbroken.telemetry.record import Record
 from unbroken.transport.answer import Answer
@@ -29,10 +30,9 @@ from unbroken.upstreams.platforms.base import Adapter
 class Shared(Protocol):
     client: Client
     sleep: SleepWatch
+    aliases: Aliases
 
     def announce(self, record: Record) -> None: ...
-
-    def remember(self, alias: m.Remember) -> None: ...
 
 
 class Driver:
@@ -115,7 +115,7 @@ class Driver:
                     breaker.watchers.add(self._wake_soon)
                     self._watched.add(breaker)
                 case m.Remember():
-                    self._shared.remember(command)
+                    self._shared.aliases.remember(command)
                 case m.Announce():
                     self._shared.announce(self.record)
                 case m.Finish() | m.Abort() if not self._ending.done():
