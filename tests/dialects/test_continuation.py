@@ -2,7 +2,7 @@ import pytest
 from msgspec.structs import replace
 
 from tests.support.rig import ANSWER, CALL, TEXT_THEN_CALL
-from unbroken.dialects.chat import PREFILL_STYLES, PrefillStyle
+from unbroken.dialects.chat import PREFIX_PATHS
 from unbroken.faults.provider import Act, Fault
 from unbroken.faults.scripts import Reply
 
@@ -92,9 +92,7 @@ async def test_it_is_refused_after_a_delivered_tool_call(start, api):
     ],
 )
 async def test_providers_with_a_prefix_flag(start, monkeypatch, host, reply, path):
-    style = PREFILL_STYLES[host]
-    assert style is not PrefillStyle.PLAIN
-    monkeypatch.setitem(PREFILL_STYLES, "127.0.0.1", style)
+    monkeypatch.setitem(PREFIX_PATHS, "127.0.0.1", PREFIX_PATHS[host])
     rig = await start(CUT, Act(reply), upstreams=PREFILL)
     assert (await rig.ask()).says(ANSWER)
     asked = rig.provider.received[1]
@@ -106,7 +104,7 @@ async def test_providers_with_a_prefix_flag(start, monkeypatch, host, reply, pat
 
 
 async def test_a_messages_continuation_to_deepseek_stays_in_its_api(start, monkeypatch):
-    monkeypatch.setitem(PREFILL_STYLES, "127.0.0.1", PREFILL_STYLES["api.deepseek.com"])
+    monkeypatch.setitem(PREFIX_PATHS, "127.0.0.1", PREFIX_PATHS["api.deepseek.com"])
     rig = await start(CUT, Act(REST), upstreams=PREFILL)
     result = await rig.ask("anthropic")
     assert [received.target for received in rig.provider.received] == ["/v1/messages"] * 2

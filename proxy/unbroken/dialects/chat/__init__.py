@@ -1,7 +1,5 @@
 """OpenAI Chat Completions, as some thirty providers spell it."""
 
-from enum import Enum, auto
-
 from unbroken.dialects.base import AZURE, VERTEX, Dialect, Facts, count_of, text_of
 from unbroken.dialects.chat.envelope import ChatEnvelope, error_body
 from unbroken.dialects.chat.history import scrub
@@ -15,17 +13,8 @@ from unbroken.recovery.roles import Continue, Prefill
 
 # These constrain the answer from its first token, so a continuation would start the structure again.
 STRUCTURED = ("grammar", "json_schema", "structured_outputs", "guided_json", "guided_regex", "guided_choice")
-
-
-class PrefillStyle(Enum):
-    """Servers agree that a trailing assistant message is the prefill, but not on the flag that says so."""
-
-    PLAIN = auto()
-    DEEPSEEK = auto()
-    MISTRAL = auto()
-
-
-PREFILL_STYLES = {"api.mistral.ai": PrefillStyle.MISTRAL, "api.deepseek.com": PrefillStyle.DEEPSEEK}
+PREFIX_PATHS = {"api.mistral.ai": None, "api.deepseek.com": "/beta/chat/completions"}
+"""The hosts that flag a prefill as a `prefix`, each with the path for that if it is not the usual one."""
 
 
 class Chat(Dialect):
@@ -72,14 +61,11 @@ class Chat(Dialect):
     def ask_for_rest(self, request: Document, prefill: Prefill, host: str, path: str) -> str:
         for key in ("max_tokens", "max_completion_tokens"):
             spend_tokens(request, key, prefill)
-        style = PREFILL_STYLES.get(host, PrefillStyle.PLAIN)
-        if prefill.how is Continue.PROMPT:
-            append_turns(request, "messages", prefill)
-        elif style is PrefillStyle.PLAIN:
-            append_turns(request, "messages", prefill)
+        if prefill.how is Continue.PREFILL and host in PREFIX_PATHS:
+            request.append("messages", {"role": "assistant", "content": prefill.text, "prefix": True})
+            return PREFIX_PATHS[host] or path
+        append_turns(request, "messages", prefill)
+        if prefill.how is Continue.PREFILL:
             request.set("continue_final_message", True)
             request.set("add_generation_prompt", False)
-        else:
-            request.append("messages", {"role": "assistant", "content": prefill.text, "prefix": True})
-            return "/beta/chat/completions" if style is PrefillStyle.DEEPSEEK else path
         return path

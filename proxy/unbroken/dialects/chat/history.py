@@ -1,4 +1,4 @@
-"""Removes sealed fragments from a Chat conversation, in every field that clients return reasoning in."""
+"""Removes sealed fragments from a conversation in Chat or Ollama, in every field that holds reasoning."""
 
 from typing import Any
 
@@ -20,7 +20,7 @@ def scrub(messages: list[Json], prefix: str) -> list[Json]:
 
 def _assistant(message: Json, prefix: str) -> Json:
     clean = dict(message)
-    for field in ("reasoning_content", "reasoning"):
+    for field in ("reasoning_content", "reasoning", "thinking"):
         if (fresh := after_seal(message.get(field))) is not None:
             clean[field] = fresh
     if details := objects(message.get("reasoning_details")):

@@ -1,10 +1,9 @@
 """Ollama's native /api/chat and /api/generate."""
 
 from unbroken.dialects.base import Dialect, Facts, text_of
+from unbroken.dialects.chat.history import scrub
 from unbroken.dialects.continuing import append_turns, spend_tokens
-from unbroken.dialects.inline import without_inline_fragments
 from unbroken.dialects.jsontext import Document, Json
-from unbroken.dialects.markers import after_seal
 from unbroken.dialects.ollama.envelope import OllamaEnvelope
 from unbroken.dialects.ollama.reader import OllamaReader
 from unbroken.dialects.wires.ndjson import Ndjson
@@ -31,7 +30,7 @@ class Ollama(Dialect):
         return {"error": problem.message}
 
     def scrub(self, request: Document, prefix: str) -> None:
-        request.rewrite("messages", _scrub)
+        request.rewrite("messages", lambda messages: scrub(messages, prefix))
 
     def can_continue(self, request: Document) -> bool:
         return not request.get("format") and request.last_role("messages") not in (None, "assistant")
@@ -45,20 +44,3 @@ class Ollama(Dialect):
 class OllamaGenerate(Ollama):
     name = "ollama-generate"
     paths = ("/api/generate",)
-
-
-def _without_inline_fragments(message: Json) -> Json:
-    content = text_of(message.get("content")) if message.get("role") == "assistant" else ""
-    fresh = without_inline_fragments(content)
-    return message if fresh == content else {**message, "content": fresh}
-
-
-def _scrub(messages: list[Json]) -> list[Json]:
-    kept = []
-    for message in map(_without_inline_fragments, messages):
-        fresh = after_seal(message.get("thinking")) if message.get("role") == "assistant" else None
-        if fresh is None:
-            kept.append(message)
-        elif fresh or message.get("content") or message.get("tool_calls"):
-            kept.append({**message, "thinking": fresh})
-    return kept
