@@ -17,7 +17,17 @@ from unbroken.dialects.shapes import Shape
 from unbroken.dialects.wires.base import Wire
 from unbroken.dialects.wires.sse import SseFramer
 from unbroken.recovery.ending import Ending, loggable
-from unbroken.recovery.events import CLOSING, ERROR, KEEPALIVE, METADATA, TERMINAL, TOOL, UNKNOWN, Event
+from unbroken.recovery.events import (
+    CLOSING,
+    ERROR,
+    KEEPALIVE,
+    METADATA,
+    TERMINAL,
+    THINKING,
+    TOOL,
+    UNKNOWN,
+    Event,
+)
 from unbroken.recovery.failures import Cause, Problem
 from unbroken.recovery.policy import Seal
 from unbroken.recovery.roles import BrokenStreamError, Envelope, PieceIn, Prefill, Reader
@@ -143,8 +153,7 @@ class JsonReader(Reader, Generic[Body]):
         self._done = False  # whether `[DONE]` has come
         self.pending = self._framer.buffer
         self.ending = Ending()
-        self._open: dict[object, int] = {}  # the labels of the open blocks, in an API that has blocks
-        self._open_tools: set[object] = set()
+        self._open: dict[object, int] = {}  # the labels of the open blocks, or of a choice that is in a call
         self.prefix = prefix  # for a fallback's signatures, so that later turns can tell who made them
 
     @abstractmethod
@@ -166,7 +175,7 @@ class JsonReader(Reader, Generic[Body]):
         self.first_edition = self._framer.first_edition = True
 
     def tool_unfinished(self) -> bool:
-        return bool(self._open_tools)
+        return TOOL in self._open.values()
 
     def name_of(self, event: Event) -> str:
         return loggable(unknown.name_of(self._wire.payload(event.raw))) or "unnamed"
@@ -182,6 +191,16 @@ class JsonReader(Reader, Generic[Body]):
     def more_like(self, event: Event) -> PieceIn | None:
         plain = type(self._framer) is SseFramer and not (self.pending or self.prefix)
         return self._more_like(event) if plain else None
+
+    def _open_block(self, key: object, label: int) -> int:
+        self._open[key], self.thinking_open = label, label == THINKING
+        return label
+
+    def _close_block(self, key: object, otherwise: int = UNKNOWN) -> int:
+        """Returns its label, except that the end of thinking is METADATA."""
+        label = self._open.pop(key, otherwise)
+        self.thinking_open &= label != THINKING
+        return METADATA if label == THINKING else label
 
     def _more_like(self, event: Event) -> PieceIn | None:
         return None

@@ -34,7 +34,6 @@ BLOCKS = {
         ("server_tool_use", "mcp_tool_use", "mcp_tool_listing", "container_upload"), PROVIDER_TOOL
     ),
 }
-_ON_STOP = {THINKING: METADATA, TEXT: CLOSING}
 _RUNS = {
     TEXT | DELTA: ("text_delta", "text"),
     THINKING | DELTA: ("thinking_delta", "thinking"),
@@ -136,12 +135,10 @@ class MessageReader(JsonReader[Body]):
             case "content_block_start" if body.content_block:
                 return self._start(body.content_block, body.index)
             case "content_block_stop":
-                label = self._open.pop(body.index, UNKNOWN)
-                self._open_tools.discard(body.index)
-                self.thinking_open &= label != THINKING
+                label = self._close_block(body.index)
                 if body.incomplete and label == TOOL:
                     self.ending.call(body.index)
-                return _ON_STOP.get(label, label)
+                return CLOSING if label == TEXT else label
             case "ping":
                 return KEEPALIVE
             case "message_start" if isinstance(body.message, Message):
@@ -166,12 +163,9 @@ class MessageReader(JsonReader[Body]):
         return ERROR | TERMINAL if body.error or body.type == "error" else UNKNOWN
 
     def _start(self, block: Piece, index: int) -> int:
-        label = self._open[index] = block_label(block)
-        self.thinking_open = label == THINKING
+        label = self._open_block(index, block_label(block))
         if label in (TOOL, PROVIDER_TOOL, UNKNOWN):
             self.ending.call(index)
-        if label == TOOL:
-            self._open_tools.add(index)
         elif label == THINKING and block.signature:
             return METADATA
         elif label == THINKING:

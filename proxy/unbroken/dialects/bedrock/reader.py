@@ -19,8 +19,6 @@ from unbroken.recovery.events import (
     Usage,
 )
 
-_ON_STOP = {THINKING: METADATA, TEXT: CLOSING}
-
 
 class Block(msgspec.Struct, gc=False):
     index: int = msgspec.field(default=0, name="contentBlockIndex")
@@ -78,17 +76,14 @@ class ConverseReader(JsonReader[Body]):
         if block := body.content_block_delta:
             return self._delta(block)
         if block := body.content_block_start:
-            label = self._open[block.index] = _start_label(block.start)
+            label = self._open_block(block.index, _start_label(block.start))
             if label in (TOOL, PROVIDER_TOOL):
                 self.ending.call(block.index)
-            if label == TOOL:
-                self._open_tools.add(block.index)
             return label
         if block := body.content_block_stop:
-            label = self._open.pop(block.index, CLOSING)
-            self._open_tools.discard(block.index)
-            self.thinking_open, self._closed_thinking = False, label == THINKING
-            return _ON_STOP.get(label, label)
+            label = self._close_block(block.index, otherwise=CLOSING)
+            self._closed_thinking = label == METADATA
+            return CLOSING if label == TEXT else label
         if body.message_stop is not None:
             self.complete = True
             self.ending.stop(dig(body.message_stop, "stopReason"))
@@ -102,13 +97,12 @@ class ConverseReader(JsonReader[Body]):
     def _delta(self, block: Block) -> int:
         delta = block.delta
         if "reasoningContent" in delta:
-            self._open[block.index] = THINKING
-            self.thinking_open = True
+            self._open_block(block.index, THINKING)
             if dig(delta, "reasoningContent", "text") is None:
                 return METADATA
             return THINKING | DELTA if delta["reasoningContent"]["text"] else PREAMBLE
         if "text" in delta or "citation" in delta or "image" in delta:
-            self._open[block.index] = TEXT
+            self._open_block(block.index, TEXT)
             return PREAMBLE if delta == {"text": ""} else TEXT | DELTA
         label = self._open.get(block.index, UNKNOWN)
         if label == TOOL:

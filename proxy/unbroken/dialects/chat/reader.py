@@ -192,7 +192,7 @@ class ChatReader(JsonReader[Body]):
             labels |= TEXT
         if delta.tool_calls or delta.function_call:
             labels |= TOOL
-            self._open_tools.add(choice)  # nothing but its choice's finish ends a call
+            self._open[choice] = TOOL  # nothing but its choice's finish ends a call
             for call in _calls(delta):
                 self._note_call(call, choice)
         if delta.executed_tools:
@@ -231,7 +231,7 @@ class ChatReader(JsonReader[Body]):
             return ERROR | TERMINAL
         self._note_finish(choice.index, choice.finish_reason, choice.native_finish_reason)
         self._running.discard(choice.index)
-        self._open_tools.discard(choice.index)
+        self._open.pop(choice.index, None)
         self._finished.add(choice.index)
         self.complete = not self._running and len(self._finished) >= self._expected
         return CLOSING

@@ -193,8 +193,8 @@ class GeminiReader(JsonReader[Body]):
             elif field != "thought" and value is not None:
                 labels |= _PART_FIELDS.get(field, UNKNOWN)
         if labels & TOOL:
-            self._open_tools = {0} if dig(part, "functionCall", "willContinue") else set()
-            self.ending.call(0, "{" if self._open_tools else "")  # a call in pieces is whole only at its last
+            self._open = {0: TOOL} if dig(part, "functionCall", "willContinue") else {}
+            self.ending.call(0, "{" if self._open else "")  # a call in pieces is whole only at its last
         return labels
 
     def prefix_signatures(self, payload: Json) -> list[Json]:

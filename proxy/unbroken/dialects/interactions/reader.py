@@ -118,12 +118,10 @@ class InteractionReader(JsonReader[Body]):
             case "step.start" if body.step:
                 return self._start(body.step, body.index)
             case "step.stop":
-                label = self._open.pop(body.index, UNKNOWN)
-                self._open_tools.discard(body.index)
-                self.thinking_open &= label != THINKING
+                label = self._close_block(body.index)
                 if label == TEXT:  # the end of a text that stayed empty is no part of an answer
                     return TEXT | CLOSING if self.ending.answered else CLOSING
-                return METADATA if label == THINKING else label
+                return label
             case "interaction.created" | "interaction.status_update":
                 return CLOSING if self.complete else PREAMBLE
             case "interaction.completed" | "interaction.complete":  # the second is its name before `steps`
@@ -137,10 +135,7 @@ class InteractionReader(JsonReader[Body]):
         return label
 
     def _start(self, step: Step, index: int | None) -> int:
-        label = self._open[index] = self._note_step(step.type, index)
-        self.thinking_open = label == THINKING
-        if label == TOOL:
-            self._open_tools.add(index)
+        label = self._open_block(index, self._note_step(step.type, index))
         if label == THINKING and step.signature:
             return METADATA
         return PREAMBLE if label in (THINKING, TEXT) and not (step.content or step.summary) else label

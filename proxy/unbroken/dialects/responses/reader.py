@@ -167,15 +167,11 @@ class ResponseReader(JsonReader[Body]):
             return label
         match body.type:
             case "response.output_item.added" if body.item:
-                label = self._open[body.key] = self._note_item(body.key, body.item)
-                self.thinking_open = label == THINKING
+                label = self._open_block(body.key, self._note_item(body.key, body.item))
                 self._final_answer = body.item.phase == "final_answer"  # no call follows one
-                if label == TOOL:
-                    self._open_tools.add(body.key)
                 return PREAMBLE if label in (THINKING, TEXT) else label
             case "response.output_item.done" if body.item:
                 self._open.pop(body.key, None)
-                self._open_tools.discard(body.key)
                 label = self._note_item(body.key, body.item)
                 self.thinking_open &= label != THINKING
                 return self._end_of_text("") if label == TEXT else METADATA if label == THINKING else label
