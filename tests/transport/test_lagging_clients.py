@@ -91,7 +91,7 @@ async def test_a_tls_upstream_that_closes_while_the_client_is_behind_loses_nothi
         await reader.readuntil(b"\r\n\r\n")
         writer.write(b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n")
         [turn], sent = rig.proxy.turns.values(), 0
-        while not turn.held_up:
+        while not turn._draining:
             writer.write(chunk)
             sent += len(piece)
             await until(lambda sent=sent: turn.record.attempts[0].bytes == sent)

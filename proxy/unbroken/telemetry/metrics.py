@@ -5,11 +5,10 @@ The one exception is the type of an unknown event, of which only the first few g
 
 import asyncio
 from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from itertools import product
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, Info, Metric, ProcessCollector
-from prometheus_client.core import GaugeMetricFamily
-from prometheus_client.registry import Collector
 
 from unbroken import __version__
 from unbroken.config import Config
@@ -39,8 +38,11 @@ class Metrics(Observer):
         self.registry = _Registry()
         ProcessCollector(registry=self.registry)
         Info("unbroken_build", "The running version.", registry=self.registry).info({"version": __version__})
-        self._breakers = _Breakers(health)
-        self.registry.register(self._breakers)
+        self._health = health
+        states = "0 closed, 1 half open, 2 open."
+        self._breakers = Gauge(
+            "unbroken_breaker_state", states, ("route", "upstream"), registry=self.registry
+        )
 
         self._requests = self.counter("requests", "Requests, by how they ended.", "route", "outcome")
         self._attempts = self.counter(
@@ -81,7 +83,7 @@ class Metrics(Observer):
         Gauge(f"unbroken_{name}", description, registry=self.registry).set_function(value)
 
     def expect(self, config: Config) -> None:
-        self._breakers.config = config
+        self._breakers.clear()
         routes = [route.label for route in config.routes.values()]
         start_at_zero(self._requests, [""], [Outcome.REJECTED])
         start_at_zero(self._requests, routes, _OUTCOMES)
@@ -97,6 +99,8 @@ class Metrics(Observer):
             upstreams = [upstream.name for upstream in route.upstreams]
             start_at_zero(self._opened, [route.label], upstreams)
             start_at_zero(self._attempts, [route.label], upstreams, _RESULTS)
+            for name in upstreams:
+                self._breakers.labels(route.label, name).set_function(partial(self._worst, route.label, name))
 
     def finished(self, record: Record) -> None:
         route = record.route
@@ -136,6 +140,11 @@ class Metrics(Observer):
         if record.outcome is Outcome.RECOVERED:
             self._recovery.labels(route).observe(record.attempts[record.answering].start)
 
+    def _worst(self, *upstream: str) -> int:
+        """A breaker is per model, which clients name, so each upstream reports its worst."""
+        states = (breaker.state for target, breaker in self._health.breakers() if target[:2] == upstream)
+        return max(map(BREAKER_STATES.__getitem__, states), default=0)
+
     def _event_label(self, record: Record) -> str:
         event = record.unknown_event or ""
         if len(self._event_types) <= MOST_EVENT_TYPES:
@@ -160,23 +169,3 @@ def _result(attempt: AttemptRecord, record: Record) -> str:
     if attempt.lost:
         return "lost"
     return "answered" if record.upstream else "abandoned"
-
-
-class _Breakers(Collector):
-    """A breaker is per model, which clients name, so each upstream reports its worst."""
-
-    def __init__(self, health: Health) -> None:
-        self._health = health
-        self.config = Config()
-
-    def collect(self) -> Iterator[GaugeMetricFamily]:
-        worst = {(r.label, upstream.name): 0 for r in self.config.routes.values() for upstream in r.upstreams}
-        for (route, upstream, _), breaker in self._health.breakers():
-            if (route, upstream) in worst:
-                worst[route, upstream] = max(worst[route, upstream], BREAKER_STATES[breaker.state])
-        family = GaugeMetricFamily(
-            "unbroken_breaker_state", "0 closed, 1 half open, 2 open.", labels=["route", "upstream"]
-        )
-        for labels, state in worst.items():
-            family.add_metric(labels, state)
-        yield family

@@ -68,11 +68,6 @@ class Driver:
         self._draining: asyncio.Task[None] | None = None
         self._ending: asyncio.Future[m.Finish | m.Abort] = loop.create_future()
 
-    @property
-    def held_up(self) -> bool:
-        """Whether the client is the slow side."""
-        return self._draining is not None
-
     async def play(self) -> None:
         try:
             self.tell(m.Started())
@@ -133,7 +128,7 @@ class Driver:
             async with self._shared.client.send(built, dial, request.fresh_connection) as answer:
                 self._answers[number] = answer
                 head = m.Answered(number, answer.status, answer.headers, time.time())
-                adapter = built.adapt(head, self._setting.limits.event_size)
+                adapter = built.adapt and built.adapt(head, self._setting.limits.event_size)
                 self.tell(head)
                 feed = self._feeder(number)
                 cut = await (_pump_through(adapter, answer, feed) if adapter else answer.pump(feed))

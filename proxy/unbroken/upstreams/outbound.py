@@ -1,5 +1,7 @@
 """A client's request, and what it becomes for one upstream."""
 
+from collections.abc import Callable
+from functools import partial
 from urllib.parse import unquote
 
 import msgspec
@@ -97,14 +99,8 @@ class Outbound(msgspec.Struct):
     url: URL
     headers: Headers
     body: bytes
-    envelope: tuple[Platform, Draft] | None = None
-
-    def adapt(self, answer: Answered, most_per_event: int) -> Adapter | None:
-        """What brings the answer into the client's shape, if it is not."""
-        if self.envelope is None:
-            return None
-        platform, draft = self.envelope
-        return platform.adapt(draft, answer, most_per_event)
+    adapt: Callable[[Answered, int], Adapter | None] | None = None
+    """Its platform's, if the answer will not come in the client's shape."""
 
 
 class UpstreamError(Exception):
@@ -147,7 +143,6 @@ def build(call: Call, index: int, prefill: Prefill | None = None) -> Outbound:
     for name, value in upstream.headers:
         headers[name] = str(value)
 
-    envelope = None
     if platform:
         draft = Draft(
             upstream=upstream,
@@ -160,7 +155,7 @@ def build(call: Call, index: int, prefill: Prefill | None = None) -> Outbound:
             document=document,
         )
         platform.wrap(draft)
-        path, query, document, envelope = draft.path, draft.query, draft.document, (platform, draft)
+        path, query, document = draft.path, draft.query, draft.document
     if upstream.api_key:
         name = platform.key_header(draft) if platform else _key_header(call, upstream)
         key = f"Bearer {upstream.api_key}" if name == "Authorization" else str(upstream.api_key)
@@ -179,7 +174,9 @@ def build(call: Call, index: int, prefill: Prefill | None = None) -> Outbound:
         encoded=True,
     )
     body = document.encode() if document.edited else call.body
-    return Outbound(upstream, call.method, url, sendable(headers), body, envelope)
+    return Outbound(
+        upstream, call.method, url, sendable(headers), body, platform and partial(platform.adapt, draft)
+    )
 
 
 def _edited(call: Call, index: int, prefill: Prefill | None) -> tuple[str, Document]:
