@@ -4,8 +4,8 @@ from benchmarks.soak.cases import AGENTS, CLOUDS, HOLDS, KEY_HEADERS, SEALS
 from benchmarks.soak.codings import CODINGS
 from benchmarks.soak.rule import Ruling
 from benchmarks.soak.script import SEAMS, WAYS
+from tests.support.endings import FLAWS
 from unbroken.faults.scripts import EVERY_API
-from unbroken.faults.scripts.endings import FLAWS
 
 _MORE_THAN_BUFFERS_TAKE = 400_000
 FEATURES = {

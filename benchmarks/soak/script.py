@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 from msgspec.structs import replace
 
+from tests.support.endings import FLAWS, flaws_of
 from unbroken.faults.scripts import EVERY_API, Reply, ToolCall
-from unbroken.faults.scripts.endings import FLAWS, flaws_of
 
 FIRST_FAILS, RETRY_FAILS, FALLS_SILENT = 0.2, 0.45, 0.1
 WAYS = ("reset", "fin", "close", "overload", "garbage") * 6 + ("stall",)

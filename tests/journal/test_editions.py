@@ -5,11 +5,11 @@ from contextlib import closing
 
 import pytest
 
+from tests.support.endings import FLAWS
 from tests.support.journal import unbroken
 from tests.support.programs import ROOT
 from tests.support.rig import ANSWER, CALL, again
 from unbroken.faults.provider import Act, Fault
-from unbroken.faults.scripts.endings import FLAWS
 from unbroken.server import turns
 
 

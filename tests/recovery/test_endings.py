@@ -5,11 +5,11 @@ import json
 import pytest
 from msgspec.structs import replace
 
+from tests.support.endings import FLAWS, flaws_of
 from tests.support.rig import ANSWER, CALL, TEXT_THEN_CALL, again, stream_of
 from tests.support.simulation import END, RESET, Pause, World, message, play, says
 from unbroken.faults.provider import Act
 from unbroken.faults.scripts import APIS, Reply
-from unbroken.faults.scripts.endings import FLAWS, flaws_of
 from unbroken.recovery.messages import Abort, Finish
 from unbroken.recovery.rungs import Rung
 

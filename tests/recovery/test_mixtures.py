@@ -6,11 +6,11 @@ import random
 import pytest
 from msgspec.structs import replace
 
+from tests.support.endings import FLAWS, flaws_of
 from tests.support.hearing import events_of
 from tests.support.simulation import END, REFUSED, RESET, Pause, World, message
 from unbroken.dialects import DIALECTS
 from unbroken.faults.scripts import APIS, Reply, ToolCall
-from unbroken.faults.scripts.endings import FLAWS, flaws_of
 from unbroken.recovery.failures import Reason
 from unbroken.recovery.messages import Abort, ClientCaughtUp, ClientFellBehind, Finish, Interrupted, Slept
 from unbroken.recovery.rungs import Rung

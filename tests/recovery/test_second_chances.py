@@ -4,13 +4,13 @@ import pytest
 from msgspec.structs import replace
 
 from tests.support.core import attempt, new_stream
+from tests.support.endings import FLAWS
 from tests.support.hearing import events_of
 from tests.support.rig import TEXT_THEN_CALL, again, stream_of
 from tests.support.simulation import END, RESET, play, says
 from unbroken.dialects import StreamSpec
 from unbroken.dialects.base import Facts
 from unbroken.faults.scripts import APIS, Reply
-from unbroken.faults.scripts.endings import FLAWS
 from unbroken.recovery.events import TOOL
 from unbroken.recovery.failures import Cause
 from unbroken.recovery.policy import Seal

@@ -12,12 +12,12 @@ from collections import Counter
 import pytest
 from msgspec.structs import replace
 
+from tests.support.endings import FLAWS, flaws_of
 from tests.support.journal import route_to
 from tests.support.rig import ANSWER, CALL, TEXT_THEN_CALL, again
 from tests.support.sdks import SDKS, Read
 from unbroken.faults.provider import Act, Fault, Provider
 from unbroken.faults.scripts import APIS, Piece
-from unbroken.faults.scripts.endings import FLAWS, flaws_of
 
 MUTATIONS = int(os.environ.get("MUTATIONS", "33"))
 RAISES = "raises"

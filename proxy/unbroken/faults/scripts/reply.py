@@ -33,7 +33,7 @@ class Reply(msgspec.Struct, frozen=True):
     phase: Literal["commentary", "final_answer"] | None = None
     """What Responses announces its text as."""
     ending: Ending | None = None
-    """In place of the usual one. endings.py says which APIs can end so."""
+    """In place of the usual one, where the API has a way to say it."""
 
     def arguments(self, tool: ToolCall) -> str:
         """As JSON text. A flawed call has only half of it, and so has one that meets the token limit."""
