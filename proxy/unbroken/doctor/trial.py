@@ -5,7 +5,6 @@ The call is to a tool that no agent has. The agent answers it with an error, so 
 
 import asyncio
 import re
-from contextlib import suppress
 from functools import partial
 from subprocess import Popen
 
@@ -27,6 +26,7 @@ from unbroken.server.running import running
 from unbroken.setup.files import short
 from unbroken.setup.service import config_path
 from unbroken.telemetry.record import Observer, Outcome, Record
+from unbroken.waiting import wait_at_most
 
 TIME_LIMIT = 90.0
 TIME_TO_SHOW = 2.0
@@ -140,8 +140,7 @@ async def try_agent(name: str, program: str, policy: Policy, terminal: bool) -> 
             launch = partial(LAUNCHES[name], server.url, terminal)
             try:
                 async with started(program, launch, provider, terminal) as (process, screen):
-                    with suppress(TimeoutError):
-                        await asyncio.wait_for(trial.watch(process, screen), TIME_LIMIT)
+                    await wait_at_most(TIME_LIMIT, trial.watch(process, screen))
             except OSError as error:
                 return Finding(Grade.FAIL, f"{program} cannot be run: {error.strerror}")
     grade, text = trial.verdict()

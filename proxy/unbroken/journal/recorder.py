@@ -16,6 +16,7 @@ from unbroken.journal.store import CALLS_AT_ONCE, Batch, Opening, Store, StoreEr
 from unbroken.telemetry.logs import log
 from unbroken.telemetry.metrics import Metrics
 from unbroken.telemetry.record import Observer, Record
+from unbroken.waiting import wait_at_most
 
 T = TypeVar("T")
 
@@ -97,14 +98,11 @@ class Journal(Observer):
             return
         self._task.cancel()
         await asyncio.wait([self._task])
-        with suppress(StoreError, TimeoutError):
-            async with asyncio.timeout(_CLOSING_PATIENCE):
-                await self.flush()
+        with suppress(StoreError):
+            await wait_at_most(_CLOSING_PATIENCE, self.flush())
         if self._records:
             log.warning("%d requests could not be written to the journal", len(self._records))
-        with suppress(TimeoutError):
-            async with asyncio.timeout(_CLOSING_PATIENCE):
-                await self.store.close()
+        await wait_at_most(_CLOSING_PATIENCE, self.store.close())
 
     def _queue(self, waiting: dict[str, T], name: str, item: T) -> bool:
         if self.store is None:
@@ -130,9 +128,7 @@ class Journal(Observer):
                         tidy_at = 0.0
                     if not self._records:
                         self._note_health()
-            with suppress(TimeoutError):
-                async with asyncio.timeout(WRITE_EVERY):
-                    await self._urgent.wait()
+            await wait_at_most(WRITE_EVERY, self._urgent.wait())
             self._urgent.clear()
 
     async def _pulse(self) -> None:

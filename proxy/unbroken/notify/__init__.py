@@ -3,7 +3,6 @@
 import asyncio
 import time
 from collections.abc import Callable
-from contextlib import suppress
 
 import msgspec
 
@@ -15,6 +14,7 @@ from unbroken.server.services import Services
 from unbroken.telemetry.logs import describe_failure, log
 from unbroken.telemetry.record import Observer, Outcome, Record, Stage
 from unbroken.upstreams.health import Target
+from unbroken.waiting import wait_at_most
 
 LOOK_EVERY = 2.0
 LEAST_GAP = 30.0
@@ -108,9 +108,7 @@ class Notifier(Observer):
     async def _keep_sending(self) -> None:
         clock, next_message = self._services.loop.time, 0.0
         while self._events or not self._closing.is_set():
-            with suppress(TimeoutError):
-                async with asyncio.timeout(LOOK_EVERY):
-                    await self._closing.wait()
+            await wait_at_most(LOOK_EVERY, self._closing.wait())
             self._look()
             if self._events and (clock() >= next_message or self._closing.is_set()):
                 events, self._events = list(self._events.values()), {}

@@ -2,7 +2,6 @@
 
 import asyncio
 from collections.abc import Callable
-from contextlib import suppress
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -11,6 +10,7 @@ from unbroken.config import Config, ConfigError
 from unbroken.config.loader import require_token
 from unbroken.server.proxy import Proxy
 from unbroken.telemetry.logs import log
+from unbroken.waiting import wait_at_most
 
 LOOK_EVERY = 1.0
 NEED_A_RESTART = ("listen", "admin_listen", "journal")
@@ -35,9 +35,7 @@ class Reloader:
         if seen and not await asyncio.to_thread(self._still_first):
             self.ask()  # a file changed while we were starting
         while True:
-            with suppress(TimeoutError):
-                async with asyncio.timeout(LOOK_EVERY if self._proxy.config.sources else None):
-                    await self._asked.wait()
+            await wait_at_most(LOOK_EVERY if self._proxy.config.sources else None, self._asked.wait())
             before, seen = seen, await asyncio.to_thread(self._contents)
             # A file that is still being written could be valid and incomplete, so wait until it rests.
             news = self._asked.is_set() or (seen != self._tried and seen == before)

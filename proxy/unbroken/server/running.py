@@ -13,6 +13,7 @@ from unbroken.recovery.messages import Interrupted
 from unbroken.server.proxy import Proxy
 from unbroken.telemetry.logs import log
 from unbroken.transport.listener import Listener
+from unbroken.waiting import wait_at_most
 
 _LAST_WORDS = 1.0  # for error events to reach their clients
 _LOOK_EVERY = 0.05
@@ -46,9 +47,7 @@ class Running:
         self.proxy.ready = self.proxy.accepting = False
         for turn in list(self.proxy.turns.values()):
             turn.tell(Interrupted(Reason.SHUTDOWN))
-        with suppress(TimeoutError):
-            async with asyncio.timeout(_LAST_WORDS):
-                await self.proxy.idle.wait()
+        await wait_at_most(_LAST_WORDS, self.proxy.idle.wait())
 
 
 @asynccontextmanager

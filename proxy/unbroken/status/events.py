@@ -13,6 +13,7 @@ from unbroken.server.rejection import RejectedError
 from unbroken.status.progress import checkpoint, progress
 from unbroken.telemetry.record import Observer, Record, new_request_id
 from unbroken.transport.driver import Driver
+from unbroken.waiting import wait_at_most
 
 CHECKPOINT_EVERY = 2.0
 MOST_WATCHERS = 64
@@ -86,9 +87,7 @@ class Events(Observer):
             if watcher.unread:
                 data, watcher.unread = watcher.unread, bytearray()
                 await response.write(data)
-            with suppress(TimeoutError):
-                async with asyncio.timeout_at(last + CHECKPOINT_EVERY):
-                    await watcher.news.wait()
+            await wait_at_most(last + CHECKPOINT_EVERY - clock(), watcher.news.wait())
 
     def _watched(self, watcher: _Watcher) -> Iterator[Driver]:
         return (turn for request, turn in self._turns.items() if watcher.only in (None, request))
