@@ -2,8 +2,7 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
 from unbroken.config import Address
-from unbroken.server.proxy import Handler
-from unbroken.transport.listener import Listener
+from unbroken.transport.listener import Handler, Listener
 
 
 @asynccontextmanager

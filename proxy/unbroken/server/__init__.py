@@ -1,1 +1,1 @@
-"""The aiohttp shell that carries out the core's decisions. Start reading at `proxy`, then `turn`."""
+"""The front door: it admits a request and sets up its turn. Start reading at `proxy`."""

@@ -2,7 +2,6 @@
 
 import asyncio
 import time
-from collections.abc import Awaitable, Callable
 
 from aiohttp import web
 from multidict import CIMultiDict
@@ -38,8 +37,6 @@ from unbroken.upstreams.headers import end_to_end
 from unbroken.upstreams.health import RouteHealth
 from unbroken.upstreams.outbound import Call
 
-Handler = Callable[[web.BaseRequest], Awaitable[web.StreamResponse]]
-
 
 class Proxy:
     """The front door: it admits a request, works out what it is, and hands it to a turn."""
@@ -47,7 +44,7 @@ class Proxy:
     def __init__(self, config: Config) -> None:
         self.services = services = Services(open_store(config.journal))
         self.turns = services.turns
-        self.pages: dict[str, Handler] = status_pages(services, lambda: self.config)
+        self.pages = status_pages(services, lambda: self.config)
         """What answers under /_unbroken/, by the path's next segment."""
         self.ready = True
         self.accepting = True
@@ -58,15 +55,12 @@ class Proxy:
         self.notifier: Notifier | None = None
         share_breakers(services, lambda: self.config)
         self.configure(config)
-        services.metrics.gauge("active_requests", "Requests in progress.", lambda: self.active)
-        services.metrics.gauge("active_streams", "Streamed requests in progress.", self._count_streams)
-        services.metrics.gauge("held_bytes", "Bytes of answers being held.", lambda: services.held.used)
-        services.metrics.gauge(
-            "request_bytes", "Bytes of requests kept for a retry.", lambda: services.bodies.used
-        )
-        services.metrics.gauge(
-            "resumable_bytes", "Bytes of keyed responses in memory.", lambda: self._keyed.pool.used
-        )
+        gauge, keyed = services.metrics.gauge, self._keyed.pool
+        gauge("active_requests", "Requests in progress.", lambda: self.active)
+        gauge("active_streams", "Streamed requests in progress.", self._count_streams)
+        gauge("held_bytes", "Bytes of answers being held.", lambda: services.held.used)
+        gauge("request_bytes", "Bytes of requests kept for a retry.", lambda: services.bodies.used)
+        gauge("resumable_bytes", "Bytes of keyed responses in memory.", lambda: keyed.used)
 
     def configure(self, config: Config) -> None:
         """Running requests keep the configuration that they started with."""
@@ -125,12 +119,10 @@ class Proxy:
     async def handle_admin(self, request: web.BaseRequest) -> web.StreamResponse:
         """Probes and metrics, and nothing else."""
         match request.path.rstrip("/"):
-            case "/healthz":
+            case "/readyz" if not self.ready:
+                response = web.Response(text="draining\n", status=503)
+            case "/healthz" | "/readyz":
                 response = web.Response(text="ok\n")
-            case "/readyz":
-                response = (
-                    web.Response(text="ok\n") if self.ready else web.Response(text="draining\n", status=503)
-                )
             case "/metrics":
                 metrics = generate_latest(self.services.metrics.registry)
                 response = web.Response(body=metrics, headers={"Content-Type": CONTENT_TYPE_PLAIN_0_0_4})
@@ -147,12 +139,10 @@ class Proxy:
                 guard.check_reader(self.config, request)
             elif path not in ("/healthz", "/readyz"):
                 guard.check_visitor(self.config, request)
+            response = await (page or self.handle_admin)(request)
         except RejectedError as rejected:
-            headers = {**rejected.headers, "Unbroken-Request-Id": new_request_id()}
-            return web.Response(
-                text=rejected.problem.message, status=rejected.problem.status, headers=headers
-            )
-        response = await (page or self.handle_admin)(request)
+            problem = rejected.problem
+            response = web.Response(text=problem.message, status=problem.status, headers=rejected.headers)
         if not response.prepared:
             response.headers["Unbroken-Request-Id"] = new_request_id()
         return response

@@ -1,17 +1,14 @@
 """What an operator can watch under /_unbroken/: a page, its data, and live events."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 from functools import partial
-
-from aiohttp import web
 
 from unbroken.config import Config
 from unbroken.server.services import Services
 from unbroken.status import page, summary, turns
 from unbroken.status.events import Events
 from unbroken.status.history import History
-
-Handler = Callable[[web.BaseRequest], Awaitable[web.StreamResponse]]
+from unbroken.transport.listener import Handler
 
 
 def status_pages(services: Services, config: Callable[[], Config]) -> dict[str, Handler]:

@@ -4,16 +4,17 @@ import asyncio
 import errno
 import os
 import socket
+from collections.abc import Awaitable, Callable
 from contextlib import closing
 
 from aiohttp import web
 
 from unbroken.config import Address
 from unbroken.errors import UserError
-from unbroken.server.proxy import Handler
 from unbroken.transport.client import LONGEST_HEADER
 from unbroken.transport.descriptors import room
 
+Handler = Callable[[web.BaseRequest], Awaitable[web.StreamResponse]]
 _BACKLOG = 4096
 _LOOK_EVERY = 0.01
 _IDLE_ENOUGH = 1.0  # a connection that was used more recently may be about to be used again

@@ -1,1 +1,1 @@
-"""The provider's side: what is sent to an upstream, the HTTP client, and each upstream's health."""
+"""The provider's side: what is sent to an upstream, and each upstream's health."""
