@@ -174,9 +174,8 @@ def build(call: Call, index: int, prefill: Prefill | None = None) -> Outbound:
         encoded=True,
     )
     body = document.encode() if document.edited else call.body
-    return Outbound(
-        upstream, call.method, url, sendable(headers), body, platform and partial(platform.adapt, draft)
-    )
+    adapt = partial(platform.adapt, draft) if platform else None
+    return Outbound(upstream, call.method, url, sendable(headers), body, adapt)
 
 
 def _edited(call: Call, index: int, prefill: Prefill | None) -> tuple[str, Document]:
