@@ -207,7 +207,8 @@ async def _to_llama(agent: str, brief: list[str], folder: Path) -> None:
     """The model is tiny, so the agent's prompt is kept `brief`, and any words will do for an answer."""
     llama = ROOT / ".cache/llama"
     command = [llama / "bin/llama-server", "--model", llama / "model.gguf", "--offline", "--no-ui", "--jinja"]
-    command += ["--ctx-size", "8192", "--parallel", "1", "--predict", "24", "--threads", "1"]
+    command += ["--ctx-size", "8192", "--parallel", "1", "--threads", "1", "--temp", "0"]
+    command += ["--predict", "24", "--reverse-prompt", "."]  # Claude Code's own token limit lifts the first
     box, down = _box(folder), Provider(lambda request: Act(status=503 if request.api else 426))
     async with serving(down.handle) as first, _program(folder, command, {}, "/health") as local:
         launch = CLIENTS[agent].launch(first)
