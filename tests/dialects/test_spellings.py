@@ -144,6 +144,12 @@ def test_whether_an_answer_is_due(request_, due):
     assert DIALECTS["chat"].is_answer_due(Document.parse(json.dumps(request_).encode())) is due
 
 
+@pytest.mark.parametrize(("fields", "due"), [({}, True), ({"suffix": "\n"}, False), ({"raw": True}, False)])
+def test_ollama_may_have_nothing_to_add_to_an_editors_code(fields, due):
+    request = Document.parse(json.dumps({"prompt": "x = 1", **fields}).encode())
+    assert DIALECTS["ollama-generate"].is_answer_due(request) is due
+
+
 @pytest.mark.parametrize(
     ("api", "notice"),
     [

@@ -34,9 +34,8 @@ def test_a_silence_that_no_retry_can_mend_lasts_as_long_as_an_sdk_would_wait(api
         ("gemini", "https://gateway.test"),
         ("gemini-code-assist", "https://gateway.test"),
         ("ollama", "https://gateway.test"),
-        ("chat", "http://127.0.0.1:11434"),
+        ("chat", "https://gateway.test"),
         ("anthropic", "http://desktop.test:11434"),
-        ("chat", "https://generativelanguage.googleapis.com/v1beta/openai"),
     ],
 )
 def test_a_model_that_is_silent_while_it_writes_a_long_call_writes_it_once(api, url, reply):
@@ -56,7 +55,9 @@ def test_a_model_that_is_silent_while_it_writes_a_long_call_writes_it_once(api, 
         ("gemini", True, {}, 361),
         ("gemini", False, {}, 121),
         ("gemini", True, {"idle": "30s"}, 31),
-        ("chat", True, {}, 121),
+        ("gemini", True, {"idle": "240s"}, 361),
+        ("chat", True, {}, 361),
+        ("anthropic", True, {}, 121),
     ],
 )
 def test_a_stall_is_given_longer_only_where_it_could_be_a_call(api, tools, timeouts, second):

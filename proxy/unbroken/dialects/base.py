@@ -74,7 +74,8 @@ class Dialect(ABC):
     error_names: ErrorNames = ()
     takes_prefill = False
     takes_prompt = True
-    sends_calls_whole = False
+    may_hide_calls = False
+    """Whether its servers can stay silent until a call is whole."""
 
     def claims(self, path: str, query: str, body: bytes) -> bool:
         """Whether a request to one of `paths` is in this dialect, and not in another that shares them."""

@@ -14,6 +14,7 @@ HOLD_ALL = THINKING | TEXT | TOOL
 HOLD_AUTO = -1
 """No set of kinds: each request gets a rung that suits its client."""
 MIB = 1 << 20
+USUAL_IDLE = 120.0
 USUAL_WAIT = 45.0
 AGENT_WAIT = 300.0
 LONGEST_COOLDOWN = 10.0
@@ -47,7 +48,7 @@ class Timeouts(msgspec.Struct, frozen=True):
     """`None` turns a timer off."""
 
     connect: float | None = 10.0
-    idle: float | None = 120.0
+    idle: float | None = USUAL_IDLE
     silence: float | None = 360.0
     progress: float | None = 900.0
     first_output: float | None = None

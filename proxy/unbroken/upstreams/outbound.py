@@ -16,14 +16,14 @@ from unbroken.dialects.jsontext import Document
 from unbroken.recovery.codings import CODINGS
 from unbroken.recovery.failures import Cause, Failure, Verdict
 from unbroken.recovery.messages import Answered
-from unbroken.recovery.policy import Policy, Timeouts
+from unbroken.recovery.policy import USUAL_IDLE, Policy
 from unbroken.recovery.roles import Continue, Prefill
 from unbroken.recovery.rungs import Rung
 from unbroken.upstreams.headers import KEY_HEADERS, KEY_PARAMETERS, Headers, sendable, split_query
 from unbroken.upstreams.platforms import PLATFORMS
 from unbroken.upstreams.platforms.base import Adapter, Draft, Platform
 
-_GEMINI, _OLLAMA = URL(BUILT_IN_ROUTES["gemini"]), URL(BUILT_IN_ROUTES["ollama"])
+_OLLAMA_PORT = URL(BUILT_IN_ROUTES["ollama"]).port
 
 
 class Call(msgspec.Struct, kw_only=True):
@@ -59,11 +59,10 @@ class Call(msgspec.Struct, kw_only=True):
         return Continue.NO if how is Continue.PREFILL and self.facts.prompt_only else how
 
     def hides_calls_at(self, index: int) -> bool:
-        """Gemini and Ollama send a call whole in other APIs too. An `idle` that the user set still holds."""
+        """Ollama does so in every API. An `idle` that the user has shortened still holds."""
         upstream = self.route.upstreams[index]
-        theirs = upstream.url.port == _OLLAMA.port or upstream.url.host == _GEMINI.host
-        whole = theirs or bool(self.dialect and self.dialect.sends_calls_whole)
-        return whole and self.facts.offers_tools and upstream.timeouts.idle == Timeouts().idle
+        hides = upstream.url.port == _OLLAMA_PORT or bool(self.dialect and self.dialect.may_hide_calls)
+        return hides and self.facts.offers_tools and (upstream.timeouts.idle or 0) >= USUAL_IDLE
 
     def platform_at(self, index: int) -> Platform | None:
         """The envelope that an upstream needs, unless the client has put it on itself."""

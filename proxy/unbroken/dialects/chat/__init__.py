@@ -30,6 +30,7 @@ class Chat(Dialect):
         (503, "insufficient_system_resource"),
     )
     takes_prefill = True
+    may_hide_calls = True  # as xAI, Z.ai, Mistral, Ollama and some of vLLM's parsers do
 
     def inspect(self, request: Document, path: str) -> Facts:
         reaches_out = request.has("mcp_servers") or request.has("container")

@@ -38,7 +38,7 @@ class Gemini(Dialect):
         (499, "cancelled"),
         (504, "deadline_exceeded"),
     )
-    sends_calls_whole = True
+    may_hide_calls = True
 
     def inspect(self, request: Document, path: str) -> Facts:
         config = request.get("generationConfig") or request.get("generation_config")

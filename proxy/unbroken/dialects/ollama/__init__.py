@@ -17,7 +17,7 @@ class Ollama(Dialect):
     reader_class = OllamaReader
     envelope_class = OllamaEnvelope
     paths = ("/api/chat",)
-    sends_calls_whole = True
+    may_hide_calls = True
 
     def inspect(self, request: Document, path: str) -> Facts:
         return Facts(
@@ -44,3 +44,7 @@ class Ollama(Dialect):
 class OllamaGenerate(Ollama):
     name = "ollama-generate"
     paths = ("/api/generate",)
+
+    def is_answer_due(self, request: Document) -> bool:
+        """With these it goes on with a text, such as an editor's code, which can be finished already."""
+        return super().is_answer_due(request) and not (request.has("suffix") or request.has("raw"))
