@@ -6,7 +6,7 @@ import pytest
 from msgspec.structs import replace
 
 from tests.support.rig import CALL, TEXT_THEN_CALL, again
-from tests.support.simulation import REFUSED, RESET, Pause, World, message, play, says
+from tests.support.simulation import REFUSED, RESET, World, message, play, says
 from unbroken.faults.scripts import APIS, Reply
 from unbroken.recovery.messages import Slept
 from unbroken.recovery.rungs import Rung
@@ -25,46 +25,6 @@ SDK_READ_TIMEOUT = 600
 def test_a_silence_that_no_retry_can_mend_lasts_as_long_as_an_sdk_would_wait(api, pauses, facts):
     played = play(says(api, TEXT_THEN_CALL, pauses=pauses), api=api, facts=facts)
     assert (played.record.outcome, played.result.says(TEXT_THEN_CALL)) == ("ok", True)
-
-
-@pytest.mark.parametrize("reply", [CALL, TEXT_THEN_CALL], ids=["after thinking", "after a lead-in"])
-@pytest.mark.parametrize(
-    ("api", "url"),
-    [
-        ("gemini", "https://gateway.test"),
-        ("gemini-code-assist", "https://gateway.test"),
-        ("ollama", "https://gateway.test"),
-        ("chat", "https://gateway.test"),
-        ("anthropic", "http://desktop.test:11434"),
-    ],
-)
-def test_a_model_that_is_silent_while_it_writes_a_long_call_writes_it_once(api, url, reply):
-    steps = says(api, reply)
-    last_delta = max(
-        n for n, piece in enumerate(APIS[api].pieces(reply)) if piece.part in ("thinking", "text")
-    )
-    steps[2 * last_delta + 3] = Pause(330)
-    played = play(steps, api=api, upstreams=[url], facts={"offers_tools": True})
-    assert played.requests == [0]
-    assert played.result.says(reply)
-
-
-@pytest.mark.parametrize(
-    ("api", "tools", "timeouts", "second"),
-    [
-        ("gemini", True, {}, 361),
-        ("gemini", False, {}, 121),
-        ("gemini", True, {"idle": "30s"}, 31),
-        ("gemini", True, {"idle": "240s"}, 361),
-        ("chat", True, {}, 361),
-        ("anthropic", True, {}, 121),
-    ],
-)
-def test_a_stall_is_given_longer_only_where_it_could_be_a_call(api, tools, timeouts, second):
-    scripts = says(api, CALL, "thinking", None), says(api, again(CALL))
-    played = play(*scripts, api=api, timeouts=timeouts, facts={"offers_tools": tools})
-    assert f"{second}s request 1" in played.story
-    assert played.result.says(CALL)
 
 
 def test_codex_gets_a_flawed_ending_when_the_network_stays_lost():

@@ -161,17 +161,22 @@ class Attempt:
     def situation(self, retry_possible: bool = True) -> Situation:
         stream = self.stream
         reader = stream and stream.reader
-        more_is_due = stream and stream.latest & DELTA and not self.candidate.hides_calls
-        flowing = bool(more_is_due or (stream and stream.white_space.endless))
+        flowing = bool(stream and (stream.latest & DELTA or stream.white_space.endless))
         return Situation(
             streaming=self.expects_events,
             decided=self.decided,
             complete=bool(stream and stream.reader.complete and not stream.refused),
-            flowing=flowing,
+            flowing=flowing and not self.may_be_writing_a_call,
             produced=self.produced,
             hidden_thinking=bool(reader and reader.thinking_open and not flowing),
             retry_possible=retry_possible,
         )
+
+    @property
+    def may_be_writing_a_call(self) -> bool:
+        """Whether a silence now could be a call that will come whole."""
+        stream = self.stream if self.candidate.hides_calls else None
+        return bool(stream and stream.latest & DELTA and not stream.white_space.endless)
 
     @property
     def held(self) -> tuple[int, int]:

@@ -7,6 +7,7 @@ from unbroken.recovery.attempt import NOT_A_STREAM, Attempt
 from unbroken.recovery.delivery import Delivery, Sent
 from unbroken.recovery.failures import Cause, Failure, Verdict
 from unbroken.recovery.memory import Share
+from unbroken.recovery.policy import USUAL_IDLE
 from unbroken.recovery.setting import Setting
 from unbroken.recovery.stream import Stream
 from unbroken.recovery.whole import SMALL, Whole
@@ -75,6 +76,8 @@ class Holding:
         if attempt and attempt.stream and (attempt.decided or attempt.delivered_whole):
             return math.inf
         if attempt and attempt.stream:
+            if retry_possible and attempt.may_be_writing_a_call and attempt.silence(now) > USUAL_IDLE:
+                pacer.last_content = now  # it may be a stall after all, whose retry needs the hold
             self._end_long_hold(attempt, attempt.stream, now)
         whole_is_coming = attempt and attempt.status and not (attempt.expects_events or attempt.is_error)
         if client.sent is not Sent.EVENTS and (
