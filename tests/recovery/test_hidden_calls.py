@@ -6,7 +6,7 @@ import pytest
 from msgspec.structs import replace
 
 from tests.support.rig import CALL, TEXT_THEN_CALL, again
-from tests.support.simulation import RESET, Pause, play, says
+from tests.support.simulation import RESET, Pause, World, play, says
 from unbroken.faults.scripts import APIS
 
 TOOLS = {"offers_tools": True}
@@ -49,10 +49,12 @@ def test_a_stall_is_given_longer_only_where_it_could_be_a_call(api, tools, timeo
     assert played.result.says(CALL)
 
 
+@pytest.mark.parametrize("timeouts", [{}, {"idle": "off"}])
 @pytest.mark.parametrize("api", HIDING)
-def test_a_stall_after_a_slow_start_keeps_its_hold(api):
+def test_a_stall_after_a_slow_start_keeps_its_hold(api, timeouts):
     slow = [Pause(185), *silent_before_the_call(api, LEAD_IN)]
-    assert play(slow, says(api, again(LEAD_IN)), api=api, facts=TOOLS).result.says(LEAD_IN)
+    played = play(slow, says(api, again(LEAD_IN)), api=api, timeouts=timeouts, facts=TOOLS)
+    assert played.result.says(LEAD_IN)
 
 
 @pytest.mark.parametrize("api", HIDING)
@@ -79,6 +81,13 @@ def test_a_client_is_kept_alive_for_as_long_as_a_raised_silence_allows():
 def test_a_shorter_hold_time_still_lets_the_lead_in_out():
     played = play(silent_before_the_call("chat", LEAD_IN, 200), limits={"hold_time": "30s"}, facts=TOOLS)
     assert (played.record.hold_lifted, played.record.outcome) == ("hold_time", "ok")
+
+
+def test_claude_code_gets_a_held_text_before_it_tires_of_keep_alives():
+    slow = [Pause(340), *silent_before_the_call("anthropic", LEAD_IN, 280)]
+    played = World([OLLAMA], hold="all").play(slow, api="anthropic", agent="claude-cli/2", **TOOLS)
+    assert next(seconds for seconds, data in played.writes if b"Checking" in data) < 600
+    assert played.result.says(LEAD_IN)
 
 
 def test_pings_after_visible_thinking_are_no_hidden_thinking():

@@ -76,8 +76,9 @@ class Holding:
         if attempt and attempt.stream and (attempt.decided or attempt.delivered_whole):
             return math.inf
         if attempt and attempt.stream:
-            if retry_possible and attempt.may_be_writing_a_call and attempt.silence(now) > USUAL_IDLE:
-                pacer.last_content = now  # it may be a stall after all, whose retry needs the hold
+            may_be_a_stall = attempt.may_be_writing_a_call and attempt.silence(now) > USUAL_IDLE
+            if may_be_a_stall and retry_possible and not self._setting.policy.impatient_client:
+                pacer.last_content = now  # or the wait for it would leave its retry no hold
             self._end_long_hold(attempt, attempt.stream, now)
         whole_is_coming = attempt and attempt.status and not (attempt.expects_events or attempt.is_error)
         if client.sent is not Sent.EVENTS and (

@@ -84,5 +84,7 @@ class Policy(msgspec.Struct, frozen=True):
     """Statuses, and providers' codes in lower case, that count as transient."""
     repeating_client: bool = False
     """No setting: at a reset the client prints its own retry after the cut text. At a FIN it stops."""
+    impatient_client: bool = False
+    """No setting: the client gives up after ten minutes of keep-alives alone."""
     tireless_client: bool = False
     """No setting: the client by itself waits without limit for a lost network, and for headers."""

@@ -36,6 +36,8 @@ def with_defaults(policy: Policy, user_agent: str) -> Policy:
         policy = replace(policy, retry=replace(policy.retry, wait=wait))
     if user_agent.startswith("GeminiCLI"):
         return replace(policy, repeating_client=True)
+    if user_agent.startswith("claude-cli/"):
+        return replace(policy, impatient_client=True)
     return replace(policy, tireless_client=True) if user_agent.startswith(CODEX) else policy
 
 

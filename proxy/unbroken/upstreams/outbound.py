@@ -62,7 +62,7 @@ class Call(msgspec.Struct, kw_only=True):
         """Ollama does so in every API. An `idle` that the user has shortened still holds."""
         upstream = self.route.upstreams[index]
         hides = upstream.url.port == _OLLAMA_PORT or bool(self.dialect and self.dialect.may_hide_calls)
-        return hides and self.facts.offers_tools and (upstream.timeouts.idle or 0) >= USUAL_IDLE
+        return hides and self.facts.offers_tools and (upstream.timeouts.idle or USUAL_IDLE) >= USUAL_IDLE
 
     def platform_at(self, index: int) -> Platform | None:
         """The envelope that an upstream needs, unless the client has put it on itself."""
