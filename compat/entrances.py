@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from compat.clients import CLIENTS, KEY, Client, Launch, claude_code, codex, driver
 from compat.task import DELEGATE, PROMPT
+from compat.terminal import EXITED
 
 
 def _claude_in_a_terminal(prompt: str, url: str) -> Launch:
@@ -30,7 +31,9 @@ def _codex_in_a_terminal(url: str) -> Launch:
 
 def _continued(url: str) -> Launch:
     launch = _claude_in_a_terminal(PROMPT, url)
-    return replace(launch, command=["sh", "-c", f"{shlex.join(launch.command)}; claude --continue"])
+    # It waits for the user, who would miss a restart that falls between two glances.
+    script = f"{shlex.join(launch.command)}; echo {EXITED}; read -r line; claude --continue"
+    return replace(launch, command=["sh", "-c", script])
 
 
 def _delegating(url: str) -> Launch:

@@ -11,6 +11,7 @@ from compat.sandbox import Sandbox
 from compat.task import FAREWELL, FOLLOW_UP, PROMPT, Task
 
 COLUMNS, ROWS = 120, 200  # tall, so that the whole conversation stays in sight
+EXITED = "agent-exited"
 _STILL = 3.0  # seconds without a change, after which the agent has stopped
 _GLANCE = 0.25
 
@@ -36,7 +37,8 @@ class Terminal:
             await self._watch(lambda asked=asked: len(task.requests) > asked)  # type: ignore[misc]
         if restarting:
             await self._type("/exit")
-            await self._watch(lambda: PROMPT not in self.screen)
+            await self._watch(lambda: EXITED in self.screen and PROMPT not in self.screen)
+            await self.tmux("send-keys", "Enter")
             await self._watch(lambda: PROMPT in self.screen)
             await self._until_it_stops(task)
         await self._type(FOLLOW_UP)
