@@ -8,14 +8,14 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-from platformdirs import user_state_path
+from unbroken import folders
 
 _EMPTY = "{}"
 _KEPT_FOR = 90 * 24 * 3600
 
 
 def _home() -> Path:
-    return user_state_path("unbroken", appauthor=False) / "settings"
+    return folders.state() / "settings"
 
 
 def new_file(run: Path) -> Path:

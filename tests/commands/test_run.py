@@ -3,6 +3,7 @@
 import asyncio
 import json
 import os
+import shlex
 import shutil
 import signal
 import subprocess
@@ -13,9 +14,10 @@ import pytest
 from click.testing import CliRunner
 
 from tests.support.island import island  # noqa: F401
-from tests.support.programs import ROOT, UNBROKEN, process
+from tests.support.programs import ROOT, UNBROKEN, process, program
 from tests.support.rig import ANSWER, again
 from tests.support.terminals import terminal
+from unbroken.agents import AGENTS
 from unbroken.cli import main
 from unbroken.faults.provider import Act, Fault, Provider
 from unbroken.faults.scripts import APIS
@@ -458,3 +460,31 @@ def test_no_file_of_the_users_is_made_or_edited(tmp_path, monkeypatch):
     before = files()
     assert "openai_base_url=" in run("--", home / "codex", cwd=home).stdout
     assert files() == before
+
+
+@pytest.mark.parametrize(
+    ("name", "home"),
+    [("script", None), ("claude", None), *((name, "shut") for name in ("script", *AGENTS))],
+)
+async def test_a_user_with_no_home_or_a_strangers_is_protected_too(tmp_path, name, home):
+    work = tmp_path / "work"
+    (work / "shut").mkdir(0, parents=True)
+    ask = [sys.executable, "-c", ASK, "OPENAI_BASE_URL", APIS["chat"].path, json.dumps(APIS["chat"].request)]
+    (work / name).write_text(f'#!/bin/sh\n[ "$1" = --help ] || exec {shlex.join(ask)}')
+    (work / name).chmod(0o755)
+    places = "HOME", "VIRTUAL_ENV"
+    as_nobody = [program("unshare"), "--user", "--map-user=54321"]
+    async with serving(Provider.playing(Act(ANSWER, Fault("reset", 1)), Act(ANSWER)).handle) as url:
+        variables = {"OPENAI_BASE_URL": url} | (dict.fromkeys(places, str(work / home)) if home else {})
+        done = await asyncio.to_thread(
+            subprocess.run,
+            [*as_nobody, *RUN, "--", f"./{name}"],
+            env=variables | {"PYTHONPATH": str(ROOT / "proxy")},
+            cwd=work,
+            capture_output=True,
+            text=True,
+            timeout=60,
+        )
+    assert (done.returncode, "forty-two" in done.stdout) == (0, True), done.stderr
+    assert "unbroken: recovered 1 of 1 request" in done.stderr
+    assert {path.name for path in work.iterdir()} == {name, "shut"}

@@ -48,7 +48,7 @@ class GeminiCli(Agent):
         """It reads one `.env`, which is a project's if it trusts that project. The shell wins over it."""
         home = Path(environ.get("GEMINI_CLI_HOME") or reading.home(environ))
         own_files = home / ".gemini/.env", home / ".env"
-        variables = reading.dotenv_in(*[file for file in own_files if file.exists()][:1])
+        variables = reading.dotenv_in(*[*filter(os.path.exists, own_files)][:1])
         has_projects = bool(reading.projects_files(".gemini/.env", ".env", but=own_files))
         vertex = reading.only(environ, ["GOOGLE_VERTEX_BASE_URL"])  # `run` finds the others by itself
         in_the_file = reading.only(variables, _BASE_URLS, unless_in=environ)

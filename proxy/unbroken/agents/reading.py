@@ -9,6 +9,8 @@ from functools import reduce
 from pathlib import Path
 from typing import Any
 
+from unbroken import folders
+
 Environment = Mapping[str, str]
 
 VERSION = r"(\d{1,6})\.(\d{1,6})\.(\d{1,6})"
@@ -61,7 +63,7 @@ def flag_value(arguments: Sequence[str], *flags: str) -> str | None:
 
 
 def home(environ: Environment) -> Path:
-    return Path(environ.get("HOME") or Path.home())
+    return Path(environ.get("HOME") or folders.home())
 
 
 def projects_files(*names: str, but: Iterable[Path], arguments: Sequence[str] = ()) -> list[Path]:
@@ -72,8 +74,8 @@ def projects_files(*names: str, but: Iterable[Path], arguments: Sequence[str] = 
     own = {os.path.realpath(path) for path in but}
     words = (word.partition("=")[2] if word.startswith("-") else word for word in arguments)
     places = (Path(os.path.realpath(word)) for word in (os.curdir, *words) if _may_be_a_path(word))
-    folders = dict.fromkeys(folder for place in places for folder in (place, *place.parents))
-    found = (folder / name for folder in folders for name in names)
+    upwards = dict.fromkeys(folder for place in places for folder in (place, *place.parents))
+    found = (folder / name for folder in upwards for name in names)
     return [path for path in found if os.path.isfile(path) and os.path.realpath(path) not in own]
 
 

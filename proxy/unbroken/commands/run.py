@@ -102,7 +102,7 @@ def _run(words: Sequence[str], session: Session, chosen: Options) -> NoReturn:
     if chosen.shim or Path(words[0]).name in shims.installed():
         from unbroken.setup.service import config_path
 
-        chosen = replace(chosen, usual_config=config_path() if config_path().exists() else None)
+        chosen = replace(chosen, usual_config=config_path() if os.path.exists(config_path()) else None)
     leftovers.sweep()  # those of a run that could not, as after a restart
     with ExitStack() as unless_it_starts:
         folder = new_folder()

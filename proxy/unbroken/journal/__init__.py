@@ -2,14 +2,13 @@
 
 from pathlib import Path
 
+from unbroken import folders
 from unbroken.config import JournalSettings
 from unbroken.journal.store import Store
 
 
 def default_path() -> Path:
-    from platformdirs import user_state_path
-
-    return user_state_path("unbroken", appauthor=False) / "journal.sqlite3"
+    return folders.state() / "journal.sqlite3"
 
 
 def open_store(settings: JournalSettings, read_only: bool = False) -> Store | None:

@@ -11,8 +11,9 @@ from contextlib import closing, suppress
 from hashlib import sha256
 from pathlib import Path
 
-from platformdirs import user_state_path
 from yarl import URL
+
+from unbroken import folders
 
 _TIME_LIMIT = 2.0
 _GOOD_FOR = 24 * 3600
@@ -64,7 +65,7 @@ def _mark(origin: URL, environ: Mapping[str, str], ca_file: str | None) -> Path:
     """An empty file, which says that a handshake with these certificates and proxies has passed."""
     network = sorted(item for item in environ.items() if re.search("(?i)CERT|CA_BUNDLE|_PROXY", item[0]))
     name = sha256(repr((origin, ca_file, network)).encode()).hexdigest()[:32]
-    return user_state_path("unbroken", appauthor=False) / "trusted" / name
+    return folders.state() / "trusted" / name
 
 
 def _is_fresh(mark: Path) -> bool:

@@ -1,6 +1,7 @@
 """The variables that make a command trust the run's authority, beside all that it trusted before."""
 
 import configparser
+import glob
 import os
 import re
 from collections.abc import Iterable, Iterator, Mapping
@@ -70,7 +71,7 @@ def _system_roots() -> list[str]:
 def _certifis_roots(environ: Mapping[str, str]) -> list[str]:
     """What requests and httpx trust in the active environment. People add their company's authority there."""
     prefixes = filter(None, map(environ.get, ("VIRTUAL_ENV", "CONDA_PREFIX")))
-    return [str(file) for prefix in prefixes for file in Path(prefix).glob(_CERTIFI)]
+    return [file for prefix in prefixes for file in glob.glob(f"{glob.escape(prefix)}/{_CERTIFI}")]
 
 
 def _named_for_pip(environ: Mapping[str, str]) -> list[str | None]:

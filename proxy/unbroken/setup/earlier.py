@@ -1,13 +1,14 @@
 """The `setup` of 0.2.0 wrote base URLs into the agents' files. Its ledger says what they were before."""
 
+import os
 from collections.abc import Mapping
 from hashlib import sha256
 from pathlib import Path
 
 import msgspec
 from msgspec.structs import replace
-from platformdirs import user_state_path
 
+from unbroken import folders
 from unbroken.agents import Session
 from unbroken.setup import SetupError, files
 from unbroken.setup.files import Change
@@ -43,9 +44,10 @@ class Ledger:
     """Every method may raise `SetupError`."""
 
     def __init__(self) -> None:
-        self._path = user_state_path("unbroken", appauthor=False) / "setup.json"
+        self._path = folders.state() / "setup.json"
+        content = os.path.exists(self._path) and files.read(self._path)  # the home may be another user's
         try:
-            self._entries = msgspec.json.decode(files.read(self._path) or b"{}", type=dict[str, Entry])
+            self._entries = msgspec.json.decode(content or b"{}", type=dict[str, Entry])
         except msgspec.DecodeError:
             raise SetupError(
                 f"{files.short(self._path)} is damaged, so what an earlier setup changed is unknown; "

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import msgspec
 
+from unbroken import folders
 from unbroken.setup import SetupError
 
 
@@ -84,4 +85,5 @@ def _replace(target: Path, content: bytes, mode: int) -> None:
 
 
 def short(path: Path) -> str:
-    return f"~/{path.relative_to(Path.home())}" if path.is_relative_to(Path.home()) else str(path)
+    home = folders.home()
+    return f"~/{path.relative_to(home)}" if path.is_relative_to(home) and os.path.isdir(home) else str(path)

@@ -11,8 +11,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from pathlib import Path
 
-from platformdirs import user_config_path
-
+from unbroken import folders
 from unbroken.setup import SetupError, files
 
 DRAIN = 30  # a logout must not wait for the usual ten minutes
@@ -20,7 +19,7 @@ _STOP = DRAIN + 10
 
 
 def config_path() -> Path:
-    return user_config_path("unbroken", appauthor=False) / "unbroken.yaml"
+    return folders.config() / "unbroken.yaml"
 
 
 def _command() -> list[str]:
@@ -72,7 +71,7 @@ class Systemd(Service):
     _UNIT = "unbroken.service"
 
     def __init__(self) -> None:
-        folder = Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config", "systemd", "user")
+        folder = Path(os.environ.get("XDG_CONFIG_HOME") or folders.home() / ".config", "systemd", "user")
         self.paths = folder / self._UNIT, config_path().with_name("service.env")
 
     def contents(self, variables: Mapping[str, str]) -> tuple[bytes, ...]:
@@ -112,8 +111,8 @@ class Launchd(Service):
     _LABEL = "local.unbroken"
 
     def __init__(self) -> None:
-        self.paths = (Path.home() / "Library" / "LaunchAgents" / f"{self._LABEL}.plist",)
-        self._log = Path.home() / "Library" / "Logs" / "unbroken.log"
+        self.paths = (folders.home() / "Library" / "LaunchAgents" / f"{self._LABEL}.plist",)
+        self._log = folders.home() / "Library" / "Logs" / "unbroken.log"
         self.logs = f"tail {files.short(self._log)}"
         self._domain = f"gui/{os.getuid()}"
         self._target = f"{self._domain}/{self._LABEL}"

@@ -8,6 +8,7 @@ import subprocess
 from contextlib import suppress
 from pathlib import Path
 
+from unbroken import folders
 from unbroken.setup import SetupError, shims
 
 _MARK = "# unbroken setup"
@@ -22,7 +23,7 @@ _ZSH_TIME = 10
 
 def startup_files() -> list[Path]:
     """Those of the user's own shell, and of each other shell that has one."""
-    home, own = Path.home(), Path(os.environ.get("SHELL", "")).name
+    home, own = folders.home(), Path(os.environ.get("SHELL", "")).name
     # A login bash reads only the first of these. It often reads .bashrc and then puts ~/.local/bin first.
     login = next((home / name for name in _BASH_LOGIN_FILES if (home / name).exists()), home / ".profile")
     by_shell = {
@@ -42,12 +43,12 @@ def _zdotdir() -> Path:
             ask = [zsh, "-c", r'printf "\0%s\0" "$ZDOTDIR"']
             done = subprocess.run(ask, stdin=subprocess.DEVNULL, capture_output=True, timeout=_ZSH_TIME)
             answer = "".join(os.fsdecode(done.stdout).split("\0")[1:2])
-    return Path(answer or os.environ.get("ZDOTDIR") or Path.home())
+    return Path(answer or os.environ.get("ZDOTDIR") or folders.home())
 
 
 def line_for(path: Path) -> str:
     """It says $HOME, since people share these files between machines."""
-    folder, home = shims.folder(), Path.home()
+    folder, home = shims.folder(), folders.home()
     if re.search(r"[:\r\n]", str(folder)):
         raise SetupError(f"{folder} cannot be put on PATH; set XDG_DATA_HOME to a path with no colon")
     start, rest = (

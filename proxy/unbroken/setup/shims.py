@@ -1,12 +1,13 @@
 """Shell scripts that have the agents' names, and start the real programs through `unbroken run`."""
 
+import glob
 import os
 import shlex
 import shutil
 import sys
 from pathlib import Path
 
-from unbroken import scripts
+from unbroken import folders, scripts
 from unbroken.setup import files
 from unbroken.setup.files import Change
 
@@ -58,11 +59,13 @@ run()
 
 def folder() -> Path:
     """The same on macOS, whose usual place has a space in its name."""
-    return Path(os.environ.get("XDG_DATA_HOME") or Path.home() / ".local/share", "unbroken/shims").absolute()
+    data = os.environ.get("XDG_DATA_HOME") or folders.home() / ".local/share"
+    return Path(data, "unbroken/shims").absolute()
 
 
 def installed() -> list[str]:
-    return sorted(path.name for path in folder().glob("[!.]*") if _is_ours(path) and path.name != LAUNCHER)
+    names = glob.glob("*", root_dir=folder())  # unlike `Path.glob`, it bears a folder that is shut
+    return sorted(name for name in names if name != LAUNCHER and _is_ours(folder() / name))
 
 
 def real_program(name: str) -> str | None:

@@ -10,8 +10,8 @@ from pathlib import Path
 
 import msgspec
 import psutil
-from platformdirs import user_state_path
 
+from unbroken import folders
 from unbroken.status.progress import Present
 
 POST_EVERY = 1.0
@@ -37,7 +37,7 @@ _POSTING = msgspec.json.Decoder(Posting)
 
 
 def folder() -> Path:
-    return user_state_path("unbroken", appauthor=False) / "proxies"
+    return folders.state() / "proxies"
 
 
 def read() -> list[Posting]:
@@ -62,8 +62,7 @@ class Slot:
 
     def is_due(self, data: bytes) -> bool:
         """An idle proxy posts too, to keep its file fresh."""
-        has_a_home = self._path.is_absolute()
-        return has_a_home and (data != self._posted or abs(time.time() - self._posted_at) > _FRESH_FOR / 2)
+        return data != self._posted or abs(time.time() - self._posted_at) > _FRESH_FOR / 2
 
     def post(self, data: bytes) -> None:
         """It blocks."""
