@@ -16,7 +16,7 @@ from unbroken.faults.provider import Act, Fault, Provider
 from unbroken.faults.rewriting import text_to_copy
 from unbroken.faults.scripts import APIS, Piece, Reply
 from unbroken.recovery import pacing
-from unbroken.transport.websocket import UpstreamSocket
+from unbroken.transport.upstream_socket import UpstreamSocket
 
 ARGUMENTS = json.dumps(CALL.tool.arguments)
 CUT_CALL = Act(CALL, Fault("reset", "tool"))

@@ -25,7 +25,8 @@ from unbroken.faults.provider import Act, Fault, Provider
 from unbroken.faults.serving import serving
 from unbroken.recovery.policy import Timeouts
 from unbroken.server.running import running
-from unbroken.transport.client import Client, Dial
+from unbroken.transport.client import Client
+from unbroken.transport.dial import Dial
 from unbroken.transport.loop import run_loop
 from unbroken.upstreams.outbound import Outbound, UpstreamError
 

@@ -9,7 +9,8 @@ from multidict import CIMultiDict
 from yarl import URL
 
 from unbroken.config import Upstream
-from unbroken.transport.client import Client, Dial
+from unbroken.transport.client import Client
+from unbroken.transport.dial import Dial
 from unbroken.upstreams.outbound import Outbound, UpstreamError
 
 PATIENCE = 10.0

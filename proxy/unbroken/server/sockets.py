@@ -26,18 +26,15 @@ from unbroken.sockets.link import Link
 from unbroken.sockets.relay import Relay
 from unbroken.sockets.session import Session
 from unbroken.telemetry.record import Outcome, Record, Rejection, new_request_id
-from unbroken.transport.client import Dial, HandshakeRefusedError
+from unbroken.transport.client import HandshakeRefusedError
+from unbroken.transport.client_socket import ClientSocket
+from unbroken.transport.dial import Dial
 from unbroken.transport.driver import Carrier, Driver
 from unbroken.transport.outlet import ClientOutlet, Outlet
 from unbroken.transport.rejection import RejectedError
 from unbroken.transport.upload import reserve
-from unbroken.transport.websocket import (
-    ClientSocket,
-    Close,
-    UpstreamSocket,
-    offered_protocols,
-    without_handshake,
-)
+from unbroken.transport.upstream_socket import UpstreamSocket
+from unbroken.transport.websocket import Close, offered_protocols, without_handshake
 from unbroken.upstreams import outbound
 from unbroken.upstreams.headers import caller_of
 from unbroken.upstreams.outbound import Call, UpstreamError

@@ -13,7 +13,8 @@ from unbroken.recovery.failures import Cause, Failure
 from unbroken.recovery.verdicts import judge_response
 from unbroken.sockets.asked import Asked
 from unbroken.sockets.link import Link, LinkReply, PassOn
-from unbroken.transport.client import Client, Dial, HandshakeRefusedError
+from unbroken.transport.client import Client, HandshakeRefusedError
+from unbroken.transport.dial import Dial
 from unbroken.transport.driver import Reply
 from unbroken.transport.threads import in_a_thread_if_large
 from unbroken.transport.websocket import Close

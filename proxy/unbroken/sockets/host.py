@@ -5,7 +5,8 @@ from unbroken.config import Limits
 from unbroken.recovery.memory import Pool, Share
 from unbroken.sockets.link import Link
 from unbroken.telemetry.record import Record
-from unbroken.transport.client import Client, Dial
+from unbroken.transport.client import Client
+from unbroken.transport.dial import Dial
 from unbroken.transport.driver import Carrier, Driver
 from unbroken.transport.outlet import Outlet
 from unbroken.upstreams.outbound import Call

@@ -10,7 +10,8 @@ from unbroken.config import Upstream
 from unbroken.dialects.responses import socket as api
 from unbroken.dialects.responses.socket import Notice
 from unbroken.recovery.failures import Cause, Failure, Verdict
-from unbroken.transport.websocket import DATA, UpstreamSocket
+from unbroken.transport.upstream_socket import UpstreamSocket
+from unbroken.transport.websocket import DATA
 from unbroken.upstreams.headers import Headers
 from unbroken.upstreams.outbound import UpstreamError
 

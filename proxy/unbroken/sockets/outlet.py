@@ -7,8 +7,8 @@ from unbroken.dialects.responses import socket as api
 from unbroken.dialects.wires.sse import SseFramer
 from unbroken.recovery.failures import BREAKS, Cause
 from unbroken.telemetry.record import Record
+from unbroken.transport.client_socket import ClientSocket
 from unbroken.transport.outlet import Outlet
-from unbroken.transport.websocket import ClientSocket
 from unbroken.upstreams.headers import Headers
 
 

@@ -4,7 +4,9 @@ import asyncio
 
 from aiohttp import WSCloseCode
 
-from unbroken.transport.websocket import DATA, ClientSocket, Close, UpstreamSocket
+from unbroken.transport.client_socket import ClientSocket
+from unbroken.transport.upstream_socket import UpstreamSocket
+from unbroken.transport.websocket import DATA, Close
 
 _QUIET = 2.0  # seconds without a message, after which it counts as idle
 

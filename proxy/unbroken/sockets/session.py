@@ -21,10 +21,12 @@ from unbroken.sockets.host import Host
 from unbroken.sockets.link import Link
 from unbroken.sockets.outlet import SocketOutlet
 from unbroken.telemetry.record import Outcome, Record
-from unbroken.transport.client import Dial, HandshakeRefusedError
+from unbroken.transport.client import HandshakeRefusedError
+from unbroken.transport.client_socket import ClientSocket
+from unbroken.transport.dial import Dial
 from unbroken.transport.rejection import RejectedError
 from unbroken.transport.threads import in_a_thread_if_large
-from unbroken.transport.websocket import ClientSocket, Close
+from unbroken.transport.websocket import Close
 from unbroken.upstreams import outbound
 from unbroken.upstreams.outbound import UpstreamError
 

@@ -7,31 +7,27 @@ import ssl
 import time
 import weakref
 import zlib
-from collections.abc import AsyncIterator, Iterable
+from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
-from contextvars import ContextVar
 from functools import cache
-from typing import Any, Literal
-from weakref import WeakKeyDictionary, WeakSet
+from typing import Literal
+from weakref import WeakSet
 
 import aiohttp
-from aiohttp.abc import ResolveResult
-from aiohttp.connector import Connection
 from aiohttp.http import HttpProcessingError
-from multidict import CIMultiDict
 from yarl import URL
 
-from unbroken.config.model import is_loopback
 from unbroken.recovery.failures import NAME_NOT_RESOLVED, OUT_OF_FILES, Cause, Failure, Verdict
 from unbroken.recovery.policy import Timeouts
 from unbroken.recovery.verdicts import refused_by_proxy
-from unbroken.transport.addresses import Addresses, Fate, Visit
+from unbroken.transport.addresses import Addresses, Fate
 from unbroken.transport.answer import Answer
+from unbroken.transport.connector import Connector
 from unbroken.transport.credentials import Credentials
-from unbroken.transport.liveness import PathWatch
-from unbroken.transport.tunnel import TunnelRefusedError, through_socks
+from unbroken.transport.dial import Dial, current_dial
+from unbroken.transport.tunnel import TunnelRefusedError
 from unbroken.upstreams.headers import Headers, end_to_end
-from unbroken.upstreams.network import SOCKS, Network, ProxyError
+from unbroken.upstreams.network import Network, ProxyError
 from unbroken.upstreams.outbound import Outbound, UpstreamError
 
 LONGEST_HEADER = 1 << 16
@@ -46,122 +42,11 @@ class HandshakeRefusedError(Exception):
         self.status, self.headers, self.body = status, headers, body
 
 
-class Dial:
-    """One request's connection, and how far it got."""
-
-    def __init__(self, expendable: bool = True, earlier: Iterable["Dial"] = ()) -> None:
-        """`earlier` has the turn's other attempts. This one avoids the addresses that did not answer them."""
-        self.visit = Visit()
-        self.earlier = [dial.visit for dial in earlier]
-        self.transport: asyncio.Transport | None = None
-        self.pausable: asyncio.Transport | None = None
-        """What to pause: that transport, or the tunnel that it runs in."""
-        self.reused = False
-        self.connected_at = 0.0
-        self.handshake: Headers = CIMultiDict()
-        """The headers that answered a WebSocket's upgrade."""
-        self._expendable = expendable
-        self._watch: PathWatch | None = None
-
-    def expendable(self, expendable: bool) -> None:
-        """Whether a plain re-issue could replace it. Only then is a silent path given up after 25 s."""
-        self._expendable = expendable
-        if self._watch:
-            self._watch.expendable(expendable)
-
-    @property
-    def path_died(self) -> bool:
-        return bool(self._watch and self._watch.gave_up)
-
-    def connected(self, transport: asyncio.Transport | None, address: str | None, reused: bool) -> None:
-        self.transport, self.visit.address, self.reused = transport, address, reused
-        self.connected_at = asyncio.get_running_loop().time()
-        if transport and address and not is_loopback(address):
-            self._watch = PathWatch(transport, self._expendable)
-
-    def answered(self) -> None:
-        if self._watch:
-            self._watch.request_arrived()
-
-    def hang_up(self, keep_connection: bool) -> None:
-        self.answered()
-        self._watch = None  # the connection may go on to serve another request
-        if self.transport is not None and not keep_connection:
-            self.transport.abort()  # closing would wait for a peer that may be dead
-
-
-# Set weakly. A connection keeps its context, and in that cycle its buffers would outlast it by minutes.
-_dial: ContextVar[Dial] = ContextVar("dial")
-
-
-def _address(connection: Connection) -> str | None:
-    peer = connection.transport.get_extra_info("peername") if connection.transport else None
-    return peer[0] if peer else None
-
-
-class _Connector(aiohttp.TCPConnector):
-    def __init__(self, addresses: Addresses, pooled: bool) -> None:
-        super().__init__(limit=0, force_close=not pooled)
-        self.distrusted: WeakSet[object] = WeakSet()
-        self.used: WeakSet[object] = WeakSet()
-        self._addresses = addresses
-        self._tunnels: WeakKeyDictionary[object, asyncio.Transport] = WeakKeyDictionary()
-
-    async def connect(self, req: aiohttp.ClientRequest, traces: Any, timeout: Any) -> Connection:  # noqa: ASYNC109
-        dial = _dial.get()
-        while True:
-            connection = await super().connect(req, traces, timeout)
-            address, reused = _address(connection), connection.protocol in self.used
-            unwanted = connection.protocol in self.distrusted or self._addresses.avoids(address, dial.earlier)
-            if not (reused and unwanted):
-                break
-            connection.close()
-        if req.proxy and req.proxy.scheme in SOCKS:
-            req.proxy = None  # or aiohttp would write the request as for an HTTP proxy, password included
-            req.headers.popall("Proxy-Authorization", None)
-        dial.connected(connection.transport, address, reused)
-        self.used.add(connection.protocol)
-        # Paused TLS reads ahead, and drops what it has not decrypted when the connection ends. So only the
-        # layer on the socket is ever paused, and that may hold nothing.
-        dial.pausable = self._tunnels.get(connection.protocol, connection.transport)
-        if limit_ciphertext := getattr(dial.pausable, "set_read_buffer_limits", None):
-            limit_ciphertext(1, 0)
-        return connection
-
-    async def _resolve_host(self, *args: Any, **kwargs: Any) -> list[ResolveResult]:
-        """A resolver of our own would sit behind aiohttp's cache, which is shared and rotates its entries."""
-        hosts, dial = await super()._resolve_host(*args, **kwargs), _dial.get()
-        doubts = self._addresses.doubts([host["host"] for host in hosts], dial.earlier)
-        hosts = sorted(hosts, key=lambda host: doubts[host["host"]])
-        dial.visit.address = hosts[0]["host"] if hosts else None  # to blame, should TLS get no answer
-        return hosts
-
-    async def _create_connection(self, req: aiohttp.ClientRequest, traces: Any, timeout: Any) -> Any:  # noqa: ASYNC109
-        if not (req.proxy and req.proxy.scheme in SOCKS):
-            return await super()._create_connection(req, traces, timeout)
-        context = self._get_ssl_context(req)
-        _, protocol = await self._wrap_existing_connection(
-            self._factory,
-            sock=await through_socks(req.proxy, req.url),
-            ssl=context,
-            server_hostname=context and req.host.rstrip("."),
-            req=req,
-            timeout=timeout,
-        )
-        return protocol
-
-    async def _start_tls_connection(self, *args: Any, **kwargs: Any) -> Any:
-        """aiohttp has no public way to the tunnel."""
-        transport, protocol = await super()._start_tls_connection(*args, **kwargs)
-        self._tunnels[protocol] = args[0]
-        return transport, protocol
-
-
 async def _name_failures(
     request: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType
 ) -> aiohttp.ClientResponse:
     """As a middleware, this also keeps aiohttp from sending a PUT or DELETE again on its own."""
-    dial = _dial.get()
+    dial = current_dial.get()
     try:
         response = await send(request)
     except (aiohttp.ClientError, HttpProcessingError, OSError) as error:
@@ -176,7 +61,7 @@ async def _name_failures(
 
 async def _note_handshake(response: aiohttp.ClientResponse) -> None:
     """aiohttp would hide its headers, follow a redirect, and drop a refusal's body."""
-    headers = _dial.get().handshake = end_to_end(response.headers)
+    headers = current_dial.get().handshake = end_to_end(response.headers)
     if response.status == 101:
         return
     async with response:
@@ -217,7 +102,7 @@ def _connecting_within(seconds: float | None) -> aiohttp.ClientTimeout:
     return aiohttp.ClientTimeout(connect=seconds)
 
 
-def _session(connector: _Connector) -> aiohttp.ClientSession:
+def _session(connector: Connector) -> aiohttp.ClientSession:
     return aiohttp.ClientSession(
         connector=connector,
         cookie_jar=aiohttp.DummyCookieJar(),
@@ -235,9 +120,9 @@ class Client:
     def __init__(self, network: Network | None = None) -> None:
         self._network = network or Network(os.environ)
         self._addresses = Addresses(time.monotonic)
-        self._pool = _Connector(self._addresses, pooled=True)
+        self._pool = Connector(self._addresses, pooled=True)
         self._pooled = _session(self._pool)
-        self._fresh = _session(_Connector(self._addresses, pooled=False))
+        self._fresh = _session(Connector(self._addresses, pooled=False))
         self._credentials = Credentials()
 
     async def close(self) -> None:
@@ -251,7 +136,7 @@ class Client:
     @asynccontextmanager
     async def send(self, outbound: Outbound, dial: Dial, fresh: bool) -> AsyncIterator[Answer]:
         """Raises `UpstreamError`. Leaving the block before the body's end closes the connection at once."""
-        _dial.set(weakref.proxy(dial))
+        current_dial.set(weakref.proxy(dial))
         await self._credentials.authorise(outbound)
         body: bytes | AsyncIterator[bytes | memoryview] = outbound.body
         if outbound.rest or len(outbound.body) > _SEND_IN_PIECES:
@@ -288,7 +173,7 @@ class Client:
         self, outbound: Outbound, dial: Dial, protocols: list[str], compress: bool, limit: int
     ) -> "aiohttp.ClientWebSocketResponse[Literal[False]]":
         """Raises `UpstreamError` or `HandshakeRefusedError`."""
-        _dial.set(weakref.proxy(dial))
+        current_dial.set(weakref.proxy(dial))
         await self._credentials.authorise(outbound)
         proxy, tls = self._way_to(outbound)
         try:

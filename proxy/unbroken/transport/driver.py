@@ -16,7 +16,8 @@ from unbroken.recovery.memory import Share
 from unbroken.recovery.turn import Turn
 from unbroken.telemetry.logs import log
 from unbroken.telemetry.record import Record
-from unbroken.transport.client import Client, Dial
+from unbroken.transport.client import Client
+from unbroken.transport.dial import Dial
 from unbroken.transport.outlet import Outlet
 from unbroken.transport.prefills import Prefills
 from unbroken.transport.sleep import SleepWatch

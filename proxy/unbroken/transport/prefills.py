@@ -15,7 +15,8 @@ from unbroken.dialects.whole import judge_message
 from unbroken.recovery.buffered import SMALL
 from unbroken.recovery.policy import Continue
 from unbroken.recovery.roles import Prefill
-from unbroken.transport.client import Client, Dial
+from unbroken.transport.client import Client
+from unbroken.transport.dial import Dial
 from unbroken.upstreams import outbound
 from unbroken.upstreams.outbound import Call
 
