@@ -1,3 +1,4 @@
+import os
 import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -14,6 +15,7 @@ from unbroken.agents.base import (
     TrialLaunch,
 )
 from unbroken.agents.reading import Environment
+from unbroken.agents.sdks import profile_of_sdk
 from unbroken.recovery.profile import AGENTS_WAIT, Errors, Profile
 
 _BASE_URL = re.compile(r"\w+_API_BASE|(OPENAI|ANTHROPIC)_BASE_URL")  # LiteLLM has one for each provider
@@ -37,7 +39,11 @@ class Aider(Agent):
         # It asks its weak model for a commit's message or a summary, and its main one if that fails.
         messages = reading.listed(request.field("messages") or request.field("contents"))
         is_a_side_call = len(messages) in (1, 2) and not request.field("stream")
-        return Profile(wait=AGENTS_WAIT, own_remedies=OUTAGES if is_a_side_call else Errors())
+        return Profile(
+            wait=AGENTS_WAIT,
+            own_remedies=OUTAGES if is_a_side_call else Errors(),
+            silence_limit=profile_of_sdk(request).silence_limit,  # it asks again after its `--timeout`
+        )
 
     def read_session(self, arguments: Sequence[str], environ: Environment) -> Session:
         """Each `.env` wins over the shell: the user's, then a project's, then one that is named."""
@@ -50,19 +56,26 @@ class Aider(Agent):
         projects = reading.dotenv_in(*files, *given)
         variables = {_FLAGS_VARIABLE: options.get(_FLAG[2:]), **environ, **dotenv}
         base_urls = reading.urls_among(reading.only(variables, filter(_BASE_URL.fullmatch, variables)))
-        is_last_file_taken = reading.has_flag(arguments, "--env-file") or (
-            _LAST_FILE in {*variables, *projects} or "env-file" in {*options, *projects}
+        is_last_file_taken = (
+            reading.has_flag(arguments, "--env-file")
+            or _LAST_FILE in {*variables, *projects}
+            or "env-file" in {*options, *projects}
+            or _needs_the_roots_dotenv_last(files)
         )
         by_projects = {*projects, *[_FLAGS_VARIABLE] * (_FLAG[2:] in projects)}
+        by_files = (base_urls.keys() - environ.keys()) | dotenv.keys()
         return Session(
             base_urls=base_urls | reading.urls_among({_FLAG: reading.flag_value(arguments, _FLAG)}),
-            fixed=frozenset(base_urls if is_last_file_taken else base_urls.keys() & by_projects),
+            fixed=frozenset(base_urls.keys() & by_projects.union(by_files if is_last_file_taken else ())),
             network={} if is_last_file_taken else reading.network_among(dotenv, unless_in=projects),
         )
 
     def redirect(self, launch: Launch, setting: str, url: str) -> None:
+        dotenv = reading.dotenv_in(reading.home(launch.environment) / ".env")
         if setting == _FLAG:
             launch.replace_value(_FLAG, url)
+        elif setting in launch.environment and setting not in dotenv:
+            super().redirect(launch, setting, url)
         else:
             self.insist(launch, {setting: url})
 
@@ -88,3 +101,10 @@ class Aider(Agent):
                 "LITELLM_LOCAL_MODEL_COST_MAP": "True",
             },
         )
+
+
+def _needs_the_roots_dotenv_last(files: Sequence[Path]) -> bool:
+    """Unless a last file is named, the `.env` at a repository's root wins over the working folder's."""
+    here = Path.cwd()
+    root = next((folder for folder in (here, *here.parents) if os.path.exists(folder / ".git")), here)
+    return root != here and {root / ".env", here / ".env"} <= {*files}
