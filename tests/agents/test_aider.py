@@ -1,12 +1,13 @@
-import math
 from pathlib import Path
 
 import pytest
 
+from tests.support.rig import ANSWER, again
+from tests.support.simulation import RESET, World, says
 from unbroken import agents
 from unbroken.agents import Request, Session, profile_for
-from unbroken.agents.sdks import READ_TIMEOUT
-from unbroken.recovery.profile import AGENTS_WAIT
+from unbroken.faults.scripts import Reply
+from unbroken.recovery.rungs import Rung
 
 LOCAL, STAND_IN = "http://127.0.0.1:11434", "http://127.0.0.1:9/ollama"
 
@@ -43,7 +44,21 @@ def test_our_file_never_lets_a_folders_dotenv_win_over_the_roots(home, monkeypat
     assert STAND_IN in Path(start(home, "backend/main.py")["AIDER_ENV_FILE"]).read_text()
 
 
-@pytest.mark.parametrize(("named", "limit"), [({READ_TIMEOUT: "30.0"}, 27), ({}, math.inf)])
-def test_a_stall_gets_its_second_attempt_no_later_than_by_its_own_timeout(named, limit):
-    profile = profile_for(Request({"User-Agent": "OpenAI/Python 2.20.0", **named}), Session(agent="aider"))
-    assert (profile.silence_limit, profile.wait) == (limit, AGENTS_WAIT)
+@pytest.mark.parametrize("api", ["chat", "ollama"])
+def test_a_draft_in_cut_think_tags_is_left_for_it_to_drop(api):
+    """It applies an edit wherever in the text that stands."""
+    aider = profile_for(Request({"User-Agent": "litellm/1.80.0"}), Session(agent="aider"))
+    drafts = says(api, Reply(text="<think> " + "a wrong draft " * 9), "text", RESET)
+    played = World().play(drafts, says(api, ANSWER), api=api, agent=aider, rung=Rung.LIVE)
+    assert (len(played.requests), played.record.reason, played.result.heard.complete) == (
+        1,
+        "committed",
+        False,
+    )
+
+    thinks = says(api, ANSWER, "thinking", RESET)
+    assert (
+        World()
+        .play(thinks, says(api, again(ANSWER)), api=api, agent=aider, rung=Rung.LIVE)
+        .result.says(ANSWER)
+    )

@@ -142,6 +142,11 @@ def test_a_hint_is_waited_for(limited):
     assert 3 <= play(limited, says("chat", ANSWER)).record.attempts[1].start < 3.5
 
 
+def test_a_short_time_in_words_wins_over_that_of_a_whole_refill():
+    limited = error(429, {"x-ratelimit-reset-tokens": "58s"}, message="Please try again in 200ms.")
+    assert play(limited, says("chat", ANSWER)).record.attempts[1].start < 0.5
+
+
 @pytest.mark.parametrize(
     ("failure", "listed"),
     [

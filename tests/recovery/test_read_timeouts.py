@@ -5,6 +5,7 @@ from itertools import pairwise
 import pytest
 from multidict import CIMultiDict
 
+from tests.recovery.test_errors import error
 from tests.support.rig import ANSWER, CALL, again
 from tests.support.simulation import Pause, World, message, says
 from unbroken.agents import Request, profile_for
@@ -82,3 +83,30 @@ def test_it_is_kept_alive_while_a_second_attempt_writes():
     )
     assert played.result.says(ANSWER)
     assert longest_silence(played) < 10
+
+
+@pytest.mark.parametrize("client", [sdk(600), "unknown/1.0"])
+def test_slow_errors_end_in_a_status_on_which_it_retries(client):
+    played = World().play([Pause(30), *error(504)], agent=client)
+    assert (played.status, played.requests) == (504, [0, 0])
+
+
+@pytest.mark.parametrize(
+    ("pause", "retries", "stream", "status"),
+    [(20, 0, False, 429), (20, 2, False, 200), (20, 0, True, 200), (5, 0, False, 200)],
+)
+def test_a_pause_that_would_leave_too_little_of_its_time_out_is_its_own(pause, retries, stream, status):
+    headers = CIMultiDict({"x-stainless-timeout": "30", "x-stainless-retry-count": str(retries)})
+    client = profile_for(Request(headers, field={"stream": stream}.get))
+    played = World().play(error(429, {"Retry-After": str(pause)}), says("chat", ANSWER), agent=client)
+    assert played.status == status
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_an_outage_of_a_second_holds_a_batch_up_no_longer_than_its_own_retries(seed):
+    world, ended = World(seed=seed), []
+    for _ in range(20):
+        world.start(lambda _: error(503) if world.now < 1 else says("chat", ANSWER), then=ended.append)
+    world.run()
+    assert [played.record.outcome for played in ended] == ["recovered"] * 20
+    assert max(played.record.attempts[-1].start for played in ended) < 1.8

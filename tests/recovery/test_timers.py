@@ -42,7 +42,7 @@ def test_first_output_fires_only_while_nothing_has_begun():
 
 
 def test_keepalives():
-    pacer = Pacer(540, Profile(), now=0)
+    pacer = Pacer(540, Profile(), wait=900, now=0)
     assert pacer.keepalive_at(True, 0) == math.inf
     pacer.note_retry()
     assert pacer.keepalive_at(True, 0) == 50

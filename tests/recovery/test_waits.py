@@ -160,7 +160,7 @@ def test_codex_outlasts_a_lost_network_in_a_chain_too(fallback):
     assert world.play(script, agent=CODEX).result.says(ANSWER)
 
 
-@pytest.mark.parametrize("lost_for", [1000, 6000, 50_000])
+@pytest.mark.parametrize("lost_for", [*range(200, 4000, 200), 6000, 50_000])
 def test_a_fallback_that_stalls_does_not_hide_from_codex_that_the_network_is_back(lost_for):
     world = World(2)
 
@@ -168,7 +168,7 @@ def test_a_fallback_that_stalls_does_not_hide_from_codex_that_the_network_is_bac
         return [200] if request.upstream else GOOD if world.now > lost_for else [REFUSED]
 
     played = world.play(script, agent=CODEX)
-    assert (played.result.says(ANSWER), played.seconds < lost_for + 2 * 360 + 11) == (True, True)
+    assert (played.result.says(ANSWER), played.seconds < lost_for + 31) == (True, True)
 
 
 @pytest.mark.parametrize("timer", ["first_output", "silence"])
@@ -193,6 +193,24 @@ async def test_a_gateway_that_cannot_count_tokens_holds_up_neither_the_count_nor
         assert [count.status for count in await asyncio.gather(*counts)] == [500] * 3
     assert (await rig.ask("anthropic", agent)).says(ANSWER)
     assert not (await rig.record(4)).attempts[0].probe
+
+
+@pytest.mark.parametrize(
+    ("method", "path", "waits"),
+    [
+        ("GET", "/", False),
+        ("GET", "/v1/models", False),
+        ("GET", "/v1/models/scripted", False),
+        ("GET", "/api/tags", False),
+        ("POST", "/api/show", False),
+        ("GET", "/v1/batches/batch_1", True),
+        ("GET", "/v1beta/models/veo/operations/1", True),
+    ],
+)
+async def test_a_program_that_asks_after_a_server_soon_learns_that_it_is_down(start, method, path, waits):
+    rig = await start(*[Act(status=503)] * 2, Act(body=b"{}"))
+    assert (await rig.send(method, path)).status == (200 if waits else 503)
+    assert (await rig.record()).reason == (None if waits else "clients_remedy")
 
 
 @pytest.mark.parametrize("fallbacks", [0, 2])

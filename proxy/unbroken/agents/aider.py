@@ -15,7 +15,6 @@ from unbroken.agents.base import (
     TrialLaunch,
 )
 from unbroken.agents.reading import Environment
-from unbroken.agents.sdks import profile_of_sdk
 from unbroken.recovery.profile import AGENTS_WAIT, Errors, Profile
 
 _BASE_URL = re.compile(r"\w+_API_BASE|(OPENAI|ANTHROPIC)_BASE_URL")  # LiteLLM has one for each provider
@@ -42,7 +41,7 @@ class Aider(Agent):
         return Profile(
             wait=AGENTS_WAIT,
             own_remedies=OUTAGES if is_a_side_call else Errors(),
-            silence_limit=profile_of_sdk(request).silence_limit,  # it asks again after its `--timeout`
+            acts_on_think_tags=True,  # unless its list of models names the tag
         )
 
     def read_session(self, arguments: Sequence[str], environ: Environment) -> Session:
@@ -64,7 +63,9 @@ class Aider(Agent):
         )
         by_projects = {*projects, *[_FLAGS_VARIABLE] * (_FLAG[2:] in projects)}
         by_files = (base_urls.keys() - environ.keys()) | dotenv.keys()
+        timeout = reading.flag_value(arguments, "--timeout") or variables.get("AIDER_TIMEOUT")
         return Session(
+            stall_limits=reading.limits_among({"": timeout or options.get("timeout")}, unit=1),
             base_urls=base_urls | reading.urls_among({_FLAG: reading.flag_value(arguments, _FLAG)}),
             fixed=frozenset(base_urls.keys() & by_projects.union(by_files if is_last_file_taken else ())),
             network={} if is_last_file_taken else reading.network_among(dotenv, unless_in=projects),

@@ -57,6 +57,14 @@ class Session(msgspec.Struct, frozen=True, kw_only=True):
     """The user's setting for one, which may be empty. None if ours cannot stand beside it."""
     fallback_model: str = ""
     """The last of them, as the user wrote it."""
+    without_endings: frozenset[str] = frozenset()
+    """The models whose servers, the user says, give no sign that an answer is whole."""
+    stall_limits: dict[str, float] = {}
+    """The user's own for `Profile.stall_limit`: by model, by host, or under "" for the rest."""
+
+    def stall_limit(self, request: Request, usual: float) -> float:
+        keys = request.model, request.host, ""
+        return next((self.stall_limits[key] for key in keys if key in self.stall_limits), usual)
 
     def can_leave(self, model: str) -> bool:
         """Whether it has another model to change to. An alias, such as `sonnet`, is a word of the name."""
@@ -101,6 +109,8 @@ class Agent:
     """The shell's variables that tell it otherwise."""
     retracts_in_a_terminal = False
     offers_tools = True
+    stall_limit = math.inf
+    """`Profile.stall_limit`, on its default settings."""
     javascript = False
     """Whether it runs on Node or Bun, which read the proxy variables in their own way."""
 

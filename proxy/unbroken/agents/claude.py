@@ -48,6 +48,7 @@ _GIVEN = "claude-settings.json"
 _SERVER_ERRORS = frozenset(range(500, 600))
 _LEAVES_FAST_MODE_ON = frozenset({429, 529})
 _KEEPALIVE_LIMIT = 600.0
+_BYTES_TIMER = "CLAUDE_BYTE_STREAM_IDLE_TIMEOUT_MS"
 _PREFIX = "CLAUDE_CODE_SHELL_PREFIX"
 # The command was written for the shell that would have run it: the user's own for the Bash tool, else sh.
 _RUN_THE_COMMAND = r"""
@@ -71,6 +72,7 @@ class ClaudeCode(Agent):
     default_urls = ("https://api.anthropic.com",)
     variables = (_BASE_URL,)
     retracts_in_a_terminal = True
+    stall_limit = 300.0
     javascript = True
 
     def sent(self, headers: Mapping[str, str]) -> bool:
@@ -122,6 +124,7 @@ class ClaudeCode(Agent):
         listed = (reading.listed(each.get("fallbackModel")) for each in (own, *projects, given, managed))
         return Session(
             base_urls=reading.urls_among(base_urls),
+            stall_limits=reading.limits_among({"": {**environ, **variables}.get(_BYTES_TIMER)}),
             fixed=frozenset(fixed.intersection(base_urls)),
             network=reading.network_among(variables, unless_in=fixed),
             prints_at_the_end=reading.has_flag(arguments, "-p", "--print")

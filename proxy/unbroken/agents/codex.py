@@ -31,6 +31,7 @@ class Codex(Agent):
     user_agents = ("codex_", "codex-tui/")
     default_urls = ("https://api.openai.com", "https://chatgpt.com")
     retracts_in_a_terminal = True
+    stall_limit = 300.0
 
     def profile(self, request: Request, session: Session) -> Profile:
         return Profile(
@@ -48,6 +49,7 @@ class Codex(Agent):
         return Session(
             base_urls=base_urls,
             fixed=frozenset(() if _runs_a_model(arguments) else base_urls),
+            stall_limits=reading.limits_among({"": _of_its_provider(layers, "stream_idle_timeout_ms")}),
             animates_the_title=_subcommand(arguments) is None,
         )
 
@@ -106,6 +108,13 @@ def _layers(arguments: Sequence[str], environ: Environment) -> list[dict[str, An
     files += [folder / f"{name}.config.toml" for _, name in reading.flag_values(arguments, "-p", "--profile")]
     settings = (_setting(text) for _, text in reading.flag_values(arguments, *_SETTING_FLAGS))
     return [*map(reading.toml_in, files), *settings]
+
+
+def _of_its_provider(layers: list[dict[str, Any]], setting: str) -> object:
+    def last(*keys: str) -> Any:
+        return next(filter(None, (reading.at(layer, *keys) for layer in reversed(layers))), None)
+
+    return last("model_providers", str(last("model_provider")), setting)
 
 
 def _as_settable(variables: Mapping[str, str | None]) -> dict[str, str]:

@@ -1,8 +1,10 @@
 import json
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
+from urllib.parse import urlsplit
 
 from unbroken.agents import reading
 from unbroken.agents.base import TRIAL_KEY, TRIAL_PROMPT, Agent, Launch, Request, Session, TrialLaunch
@@ -23,6 +25,7 @@ _PROFILE = Profile(wait=AGENTS_WAIT, seal=Seal.OPEN)
 class Opencode(Agent):
     command = "opencode"
     title = "opencode"
+    stall_limit = 300.0
     javascript = True
     user_agents = ("opencode/",)
 
@@ -40,13 +43,19 @@ class Opencode(Agent):
         projects += [Path(each, name) for each in read_last if each for name in _FILES]
         by_projects = _base_urls(*map(reading.jsonc_in, projects)).keys()
         inline = _filled_in(_base_urls(_inline(environ)), environ)
-        base_urls = _filled_in(_base_urls(*map(reading.jsonc_in, files)), environ) | inline
+        layers = [*map(reading.jsonc_in, files)]
+        base_urls = _filled_in(_base_urls(*layers), environ) | inline
+        timers = _options("chunkTimeout", *layers, _inline(environ))
+        urls = {name: base_urls.get(name) or _unset(name, environ) for name in timers}
         fixed = by_projects - inline.keys()
         if environ.get(_INLINE, "").strip("{} ") and not _inline(environ):
             fixed = set(base_urls)  # a stand-in would replace what we could not read
         return Session(
             base_urls=base_urls,
             fixed=frozenset(fixed | {"amazon-bedrock"}),  # SigV4 covers the URL
+            stall_limits=reading.limits_among(
+                {_host(url): timers[name] for name, url in urls.items() if url}
+            ),
             prints_at_the_end="run" in arguments[:1],
         )
 
@@ -88,7 +97,18 @@ def _filled_in(base_urls: dict[str, Any], environ: Environment) -> dict[str, str
     )
 
 
+def _host(url: str) -> str:
+    with suppress(ValueError):
+        return urlsplit(url).hostname or url
+    return url
+
+
 def _base_urls(*layers: dict[str, Any]) -> dict[str, Any]:
+    return _options("baseURL", *layers)
+
+
+def _options(option: str, *layers: dict[str, Any]) -> dict[str, Any]:
     """By provider. Later layers win."""
     providers = (each for layer in layers for each in reading.section(layer.get("provider")).items())
-    return {name: url for name, provider in providers if (url := reading.at(provider, "options", "baseURL"))}
+    found = ((name, reading.at(provider, "options", option)) for name, provider in providers)
+    return {name: value for name, value in found if value not in (None, "")}

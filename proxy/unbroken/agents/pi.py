@@ -20,6 +20,7 @@ _SUBCOMMANDS = {"install", "remove", "uninstall", "update", "list", "config", "a
 class Pi(Agent):
     command = "pi"
     title = "pi"
+    stall_limit = 300.0
     javascript = True
 
     def sent(self, headers: Mapping[str, str]) -> bool:
@@ -48,13 +49,15 @@ class Pi(Agent):
         of_models = {name: reading.urls_among(_models_urls(name, each)) for name, each in providers.items()}
         base_urls |= {setting: url for urls in of_models.values() for setting, url in urls.items()}
         fixed = {setting for name, urls in of_models.items() if urls for setting in (name, *urls)}
-        proxy = reading.jsonc_in(folder / "settings.json").get("httpProxy")
+        settings = reading.jsonc_in(folder / "settings.json")
+        proxy = settings.get("httpProxy")
         return Session(
             base_urls=base_urls,
             fixed=frozenset(base_urls if _SUBCOMMANDS.intersection(arguments[:1]) else fixed),
             network=reading.network_among(
                 dict.fromkeys(("HTTPS_PROXY", "HTTP_PROXY"), proxy), unless_in=environ
             ),
+            stall_limits=reading.limits_among({"": settings.get("httpIdleTimeoutMs")}),
             prints_at_the_end=reading.has_flag(arguments, "-p", "--print")
             and reading.flag_value(arguments, "--mode") in (None, "text"),
         )

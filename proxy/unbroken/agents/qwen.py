@@ -27,6 +27,7 @@ class QwenCode(Agent):
     title = "Qwen Code"
     user_agents = ("QwenCode/",)
     variables = ("OPENAI_BASE_URL", "ANTHROPIC_BASE_URL", "GOOGLE_GEMINI_BASE_URL")
+    stall_limit = 240.0
     javascript = True
 
     def may_have_sent(self, headers: Mapping[str, str]) -> bool:
@@ -61,6 +62,7 @@ class QwenCode(Agent):
             base_urls=reading.urls_among(reading.only(variables, self.variables, unless_in=environ) | models),
             fixed=frozenset({*models, *by_projects.intersection(self.variables)}),
             network=reading.network_among(variables, unless_in=environ),
+            stall_limits=_stall_limits(settings, {**variables, **environ}),
             fallback_model=reading.last_listed(fallbacks),
             prints_at_the_end=reading.has_flag(arguments, "-p", "--prompt")
             and not reading.has_flag(arguments, "--include-partial-messages"),
@@ -89,9 +91,27 @@ def _saves_memories(request: Request) -> bool:
     return "You are now acting as the managed memory extraction subagent" in str(instructions)
 
 
+def _stall_limits(settings: dict[str, Any], variables: Mapping[str, Any]) -> dict[str, float]:
+    holders = {"": settings.get("model")} | {
+        str(reading.at(each, "id")): each for each in _models(settings).values()
+    }
+    chosen = {
+        name: reading.at(each, "generationConfig", "streamIdleTimeoutMs") for name, each in holders.items()
+    }
+    return reading.limits_among({"": variables.get("QWEN_STREAM_IDLE_TIMEOUT_MS")}) | reading.limits_among(
+        chosen
+    )
+
+
 def _models_urls(settings: dict[str, Any]) -> dict[str, Any]:
-    found = {"security.auth.baseUrl": reading.at(settings, "security", "auth", "baseUrl")}
-    for name, provider in reading.section(settings.get("modelProviders")).items():
-        for index, model in enumerate(reading.listed(reading.at(provider, "models") or provider)):
-            found[f"modelProviders.{name}.{index}"] = reading.at(model, "baseUrl")
-    return found
+    found = {place: reading.at(model, "baseUrl") for place, model in _models(settings).items()}
+    return {"security.auth.baseUrl": reading.at(settings, "security", "auth", "baseUrl"), **found}
+
+
+def _models(settings: dict[str, Any]) -> dict[str, Any]:
+    """By their places in the settings."""
+    return {
+        f"modelProviders.{name}.{index}": model
+        for name, provider in reading.section(settings.get("modelProviders")).items()
+        for index, model in enumerate(reading.listed(reading.at(provider, "models") or provider))
+    }

@@ -1,6 +1,7 @@
 """Reads agents' command lines, settings and versions."""
 
 import json
+import math
 import os
 import re
 import tomllib
@@ -167,6 +168,15 @@ def only(
 def network_among(variables: Mapping[str, Any], unless_in: Container[str] = ()) -> dict[str, str]:
     """Those for proxies and certificates."""
     return only(variables, filter(_NETWORK.fullmatch, variables), unless_in)
+
+
+def limits_among(settings: Mapping[str, Any], unit: float = 0.001) -> dict[str, float]:
+    """Time-outs, in seconds. Zero, `false` or a word turns one off."""
+    return {name: _positive(value) * unit for name, value in settings.items() if value not in (None, "")}
+
+
+def _positive(value: object) -> float:
+    return float(str(value)) or math.inf if re.fullmatch(r"\d+(\.\d*)?", str(value)) else math.inf
 
 
 def urls_among(settings: Mapping[str, Any]) -> dict[str, str]:

@@ -7,13 +7,15 @@ from functools import lru_cache
 from msgspec.structs import replace
 
 from unbroken.agents.base import Request
-from unbroken.recovery.profile import UNKNOWN_CLIENTS_WAIT, Profile
+from unbroken.recovery.profile import UNKNOWN_CLIENTS_WAIT, Errors, Profile
 
 READ_TIMEOUT = "X-Stainless-Read-Timeout"
 _HEAD_TIMEOUT = "X-Stainless-Timeout"  # in JavaScript, it ends with the response's head
 _SHORTEST = 1.0
 _SHARE_TO_WAIT = 0.8  # the rest is for the last attempt, so that the provider's error arrives in time
 _SHARE_OF_SILENCE = 0.9
+_SHARE_TO_PAUSE = 1 / 3  # after a pause of its own, the SDK has its whole time-out for the answer
+_WITH_RETRIES_LEFT = ("0", "1")  # by default
 # These want `data:` straight after each event: `@google/generative-ai`, `@google/genai` before 1.21,
 # `@google-cloud/vertexai`, `@firebase/ai` and Google's SDK for .NET.
 _is_an_older_genai = re.compile(r"genai-js/|google-genai-sdk/(0\.\d+|1\.(1?\d|20))\.\d+ gl-node/").search
@@ -41,7 +43,8 @@ def profile_of_sdk(request: Request) -> Profile:
         return _STRICT_ON_AWS
     if headers.get("X-Stainless-Lang") == "go":
         return _IN_GO
-    return profile_by_timeout(headers.get(READ_TIMEOUT, ""), headers.get(_HEAD_TIMEOUT, ""))
+    pauses = headers.get("X-Stainless-Retry-Count") in _WITH_RETRIES_LEFT and not request.field("stream")
+    return profile_by_timeout(headers.get(READ_TIMEOUT, ""), headers.get(_HEAD_TIMEOUT, ""), pauses)
 
 
 def within_its_sdk(agent: Profile, request: Request) -> Profile:
@@ -52,10 +55,12 @@ def within_its_sdk(agent: Profile, request: Request) -> Profile:
 
 
 @lru_cache(maxsize=64)
-def profile_by_timeout(for_a_read: str, for_the_head: str = "") -> Profile:
+def profile_by_timeout(for_a_read: str, for_the_head: str = "", pauses: bool = False) -> Profile:
+    """`pauses` says that it would wait for a named time itself, and that its answer comes in one piece."""
     read, head = _seconds(for_a_read), _seconds(for_the_head)
     return Profile(
         wait=min(UNKNOWN_CLIENTS_WAIT, _SHARE_TO_WAIT * min(read, head)),
+        own_remedies=Errors(pause_over=_SHARE_TO_PAUSE * min(read, head) if pauses else math.inf),
         silence_limit=_SHARE_OF_SILENCE * read,
         head_limit=_SHARE_OF_SILENCE * head,
     )

@@ -60,6 +60,8 @@ class Facts(msgspec.Struct, frozen=True, omit_defaults=True):
     """The provider goes on without the connection, and a client may resume by its events' numbers."""
     vertex: bool = False
     """It goes to Vertex AI, which numbers some enums unlike the Gemini API."""
+    simply_ends: bool = False
+    """Its server gives no sign of a whole answer, so a clean end counts as `[DONE]`."""
     answer_due: bool = False
     """It ends in a user's message, so an ending with no answer is a failure. Only captures note it."""
     answer_likely: bool = False

@@ -10,6 +10,7 @@ from unbroken.recovery.rule import COSTS, RULE, Exposure, Remedy, Trouble
 
 _CLOCK_STEP = 0.002  # event loops keep time in milliseconds
 _LATE_WAKE = 1.0  # a last try that was timed for the deadline itself would miss it
+_BLIP = 1.5  # an SDK outlasts this by itself, with two retries
 _WORTH_WAITING = 2.0  # rather than move on, and lose the model and the prompt's cache
 
 
@@ -138,5 +139,7 @@ def _option(
     rationed = standing.streak > 1 and not standing.last.failure.retry_after
     spared_until = context.health.allowance_at(upstream, chain.spared_until(standing, history.spent))
     held_until = max(open_until, spared_until * rationed)
+    if history.spent.waited < _BLIP and standing.last.failure.providers_fault:
+        held_until = min(held_until, standing.last.ended + _BLIP / 2)
     at_the_latest = min(max(at, held_until), latest)  # being held back never costs the last try
     return Retry(remedy, upstream, at_the_latest, rationed, held_back=held_until > at)

@@ -40,12 +40,13 @@ class Delivery:
 
     def __init__(self, context: TurnContext, commands: list[Command], now: float) -> None:
         self.sent = Sent.NOTHING
-        self.pacer = Pacer(context.limits.hold_time, context.profile, now)
+        self.pacer = Pacer(context.limits.hold_time, context.profile, context.wait, now)
         self.stream: Stream | None = None
         self.status = 0
         self._api = context.api
         self._streaming = context.streaming
         self._frozen = context.frozen
+        self._acts_on_think_tags = context.profile.acts_on_think_tags
         self._commands = commands
         self._stream_headers: Headers = CIMultiDict()
         self._decoded = False
@@ -56,7 +57,12 @@ class Delivery:
         if self.sent is Sent.BODY:
             return Exposure.COMMITTED
         exposure = self.stream.exposure if self.stream else Exposure.NOTHING
-        return Exposure.COMMITTED if self._frozen and exposure is Exposure.THINKING else exposure
+        return Exposure.COMMITTED if exposure is Exposure.THINKING and not self._may_seal else exposure
+
+    @property
+    def _may_seal(self) -> bool:
+        is_in_text = self.stream is not None and self.stream.envelope.thinks_in_text
+        return not (self._frozen or (is_in_text and self._acts_on_think_tags))
 
     @property
     def sealed(self) -> int:

@@ -114,6 +114,8 @@ class ErrorChoice:
         if attempt.may_work_unstreamed(failure) and not (unsafe or self._delivered & _KEPT):
             return self._client.end_early()  # at an error or a reset it would only ask for more streams
         worded = failure.cause in _WORDED or failure.timed_out or context.hides_breaks()
+        if failure.cause is Cause.STATUS and reason is Reason.PERMANENT:
+            worded &= not context.profile.repeats_after_reset  # its repeat gets the status itself
         would_reprint = context.profile.reprints_after_reset and reason is Reason.COMMITTED
         reset = failure.cause is Cause.RESET or failure.timed_out or not would_reprint
         return self._client.fail(problem, headers, now, worded, reset)

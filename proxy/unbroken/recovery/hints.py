@@ -40,6 +40,10 @@ def in_words(message: str) -> float | None:
     return wait if wait and wait >= _LEAST_GUESS else None
 
 
+def names_a_time(message: str) -> bool:
+    return bool(_ADVICE.search(message.lower()))
+
+
 def in_reset_headers(headers: Mapping[str, str], unix_time: float) -> float | None:
     """The reset of the limit that is used up. If none says that it is, the nearest within a minute."""
     used_up, others = [], []

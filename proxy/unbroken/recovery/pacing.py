@@ -19,11 +19,14 @@ class Pacer:
     """It is told what happens, and nothing else writes its times."""
 
     __slots__ = (
-        "_accepted", "_hold_since", "_hold_time", "_last_content", "_last_echo", "_last_sent", "_profile",
-        "_retrying", "_started",
+        "_accepted", "_head_after", "_hold_since", "_hold_time", "_last_content", "_last_echo", "_last_sent",
+        "_profile", "_retrying", "_started",
     )  # fmt: skip
 
-    def __init__(self, hold_time: float, profile: Profile, now: float) -> None:
+    def __init__(self, hold_time: float, profile: Profile, wait: float, now: float) -> None:
+        # An early head costs the client the status on which it retries. Only a long wait needs one.
+        early = min(EARLY_HEADERS_AFTER, profile.silence_limit)
+        self._head_after = early if profile.takes_early_headers and wait > early else math.inf
         self._hold_time = hold_time
         self._profile = profile
         self._started = self._last_sent = self._last_echo = self._last_content = self._hold_since = now
@@ -103,6 +106,4 @@ class Pacer:
         due = self._last_sent + self.interval
         if self._accepted and not status_due:
             return due
-        if self._retrying and self._profile.takes_early_headers:
-            return max(due, self._started + min(EARLY_HEADERS_AFTER, self._profile.silence_limit))
-        return math.inf
+        return max(due, self._started + self._head_after) if self._retrying else math.inf

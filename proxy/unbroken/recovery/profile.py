@@ -46,6 +46,8 @@ class Profile(msgspec.Struct, frozen=True):
     """Under `hold: auto`: set if it takes text back, or shows none before the end."""
     own_remedies: Errors = Errors()
     """The errors on which it changes model or speed, or heals its history. They reach it at once."""
+    does_without: bool = False
+    """It goes on without an answer to this request, so a failure loses no turn."""
     retries_connect_forever: bool = False
     """It waits without limit for a lost network, so we do too."""
     takes_early_headers: bool = True
@@ -60,6 +62,8 @@ class Profile(msgspec.Struct, frozen=True):
     """Soon after this many seconds without a byte, it gives up on a request."""
     head_limit: float = math.inf
     """The same, but only until it has a response's head."""
+    stall_limit: float = math.inf
+    """It asks again after this long a silence. Our keep-alives disarm that timer, so we take its place."""
     keepalive_limit: float = math.inf
     """It gives up after this many seconds of keep-alives alone."""
     moves_to_http: bool = False
@@ -68,5 +72,11 @@ class Profile(msgspec.Struct, frozen=True):
     """After a WebSocket is lost before any output, it goes on over HTTP."""
     unstreamed_after: frozenset[Cause] = frozenset()
     """After a stream that fails in these ways, and has no text, it repeats the turn with no stream."""
+    expects_no_ending: bool = False
+    """Its user has said that this server's streams simply end."""
+    acts_on_think_tags: bool = False
+    """It may take what is in `<think>` for the answer, and after a reset drops it all and asks again."""
+    repeats_after_reset: bool = False
+    """It repeats a request after a reset, and after most statuses, but stops at an error event."""
     reprints_after_reset: bool = False
     """At a reset it prints its own retry after the cut text. At a plain close it stops."""

@@ -90,6 +90,10 @@ class Race:
         retry = self._planner.suppose(self._client.exposure, now, *failing)
         if not isinstance(retry, Retry):
             return math.inf
+        primary_at = math.inf if self.rival else self._primary_at(leader)
+        if retry.upstream == leader.order.upstream and primary_at < math.inf:
+            # A second attempt at the same fallback would leave no room to ask the client's own upstream.
+            return primary_at if primary_at > now else self._ask_primary(leader, now)
         if not retry.is_due(now):
             self._attempts.wait_for(retry)
             return retry.at

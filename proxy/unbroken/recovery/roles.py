@@ -163,6 +163,11 @@ class Envelope(ABC):
         """How many delivered characters it keeps."""
         return sum(kept.tell() for kept in (self.text, self.thought) if kept)
 
+    @property
+    def thinks_in_text(self) -> bool:
+        """Whether a fragment would stay in the answer's text, inside `<think>`."""
+        return False
+
     @abstractmethod
     def seal(self, mode: Seal) -> bytes:
         """Close what a cut attempt left open, and splice the events that follow."""

@@ -353,6 +353,8 @@ class Turn:
         self._client.finish(attempt, success=True)
 
     def _give_up(self, reason: Reason, now: float) -> None:
+        if self._context.profile.does_without and reason in (Reason.WAIT, Reason.ATTEMPTS):
+            reason = Reason.CLIENTS_REMEDY
         self._report.reason = reason
         self._report.wait = self._context.wait if reason is Reason.WAIT else None
         if flawed := self._errors.flawed_answer:

@@ -36,7 +36,7 @@ def judge_response(status: int, headers: Mapping[str, str], body: bytes, unix_ti
     error = _Error(body, headers.get("x-amzn-errortype", "").partition(":")[0], unix_time)
     asked = hints.in_retry_after(headers, unix_time)
     hint = asked or (error.hint if error.is_json or status == 429 else None)  # error pages name any time
-    if status == 429:
+    if status == 429 and not hints.names_a_time(error.words):  # "in 200ms" is no call to wait for a refill
         hint = hint or hints.in_reset_headers(headers, unix_time)
     verdict = error.verdict(status, hint)
     if status == 402 and asked:  # OpenRouter, while requests in flight reserve the credit

@@ -35,6 +35,7 @@ T = TypeVar("T")
 DEPTH_THAT_ALWAYS_PARSES = 800
 _STORED_RESPONSE = re.compile(r"(?:(?<=/responses/)|(?<=/interactions/))[^/]+")
 _TOKEN_COUNT = re.compile(r"(?:count[_-]?|/input_)tokens(?::rawPredict)?/?$", re.IGNORECASE)
+_ABOUT_THE_SERVER = re.compile(r"(?:^|/api/(?:tags|ps|version)|/props|/health\w*|/models(?:/[^/]+)?)/?$")
 _SMALL_FILE = 1 << 20
 _MOST_NAMED_ITEMS = 2048
 _ONE_QUICK_RETRY = RetryPolicy(attempts=2, backoff=0.4, wait=0.2, budget=False)
@@ -108,10 +109,12 @@ async def understand(
         call.route.upstreams[0].url.raw_host or "",
     )
     call.profile = agents.profile_for(request, session)
-    if _TOKEN_COUNT.search(call.path):
-        # Some gateways fail every count. An agent then estimates, so it waits for no outage to end.
-        call.policy, call.profile = replace(call.policy, breaker=None, retry=_ONE_QUICK_RETRY), Profile()
-    elif call.api is None:  # an agent's patience is for its model's answer, not for a list or a login
+    if call.profile.expects_no_ending:
+        call.facts = replace(call.facts, simply_ends=True)
+    if _is_a_look_up(call):
+        call.policy = replace(call.policy, breaker=None, retry=_ONE_QUICK_RETRY)
+        call.facts, call.profile = replace(call.facts, side_effects=False), Profile(does_without=True)
+    elif call.api is None:  # an agent's patience is for its model's answer, not for a file or a login
         call.profile = Profile()
     if call.policy.hold == HOLD_AUTO and call.document is not None:
         call.rung = call.profile.rung or (Rung.LEAD_IN if call.facts.offers_tools else Rung.LIVE)
@@ -123,6 +126,13 @@ async def understand(
         asked = f"the model {call.facts.model!r}" if call.facts.model else "a request without a model"
         message = f"no upstream of this route serves {asked} at this path; see their models and platform"
         raise RejectedError(Rejection.BAD_REQUEST, 404, message)
+
+
+def _is_a_look_up(call: Call) -> bool:
+    """A client goes on without a count, a list of models or a server that it finds down, so none waits."""
+    if call.method in ("GET", "HEAD"):
+        return bool(_ABOUT_THE_SERVER.search(call.path))
+    return call.path.endswith("/api/show") or bool(_TOKEN_COUNT.search(call.path))
 
 
 async def _decoded(call: Call, limits: Limits, share: Share) -> bytes:

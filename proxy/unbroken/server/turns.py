@@ -67,7 +67,7 @@ def _candidates(call: Call, health: RouteHealth) -> list[Candidate]:
         Candidate(
             upstream.name,
             call.mark(index),
-            upstream.timeouts.within(call.profile.silence_limit),
+            upstream.timeouts.within(min(call.profile.silence_limit, call.profile.stall_limit)),
             call.continues_at(index),
             hides_calls=call.hides_calls_at(index),
             fallback=index > 0,

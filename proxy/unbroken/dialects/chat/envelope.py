@@ -24,6 +24,10 @@ def _names_first_role(body: Body) -> bool:
     return any(choice.delta and choice.delta.role and not choice.index for choice in body.choices or ())
 
 
+def _is_inline(seal: Json) -> bool:
+    return seal.get("content") == SEALED_TEXT
+
+
 class ChatEnvelope(JsonEnvelope):
     def __init__(self, dialect: Dialect, facts: Facts) -> None:
         super().__init__(dialect, facts)
@@ -49,6 +53,10 @@ class ChatEnvelope(JsonEnvelope):
     def ignores_run(self, labels: int) -> bool:
         return not self._splicing
 
+    @property
+    def thinks_in_text(self) -> bool:
+        return any(map(_is_inline, self._seals.values()))
+
     def seal(self, mode: Seal) -> bytes:
         seals, self._seals = self._seals, {}
         out = b"".join(self._chunk(index, delta) for index, delta in seals.items())
@@ -57,7 +65,7 @@ class ChatEnvelope(JsonEnvelope):
             self._first, self._head, self._details_seen = b"", None, 0
             self._with_role.clear()
         else:
-            inline = [index for index, delta in seals.items() if delta.get("content") == SEALED_TEXT]
+            inline = [index for index, delta in seals.items() if _is_inline(delta)]
             self._in_open_tag = {index: Rejoined() for index in (*self._in_open_tag, *inline)}
         self._splicing = mode is not Seal.MESSAGE
         self._details_shift = self._details_seen

@@ -97,7 +97,7 @@ class ChatReader(JsonReader[Body]):
     def __init__(self, dialect: Dialect, facts: Facts, prefix: str) -> None:
         super().__init__(dialect, facts, prefix)
         self._inline: dict[int | None, InlineThinking] = {}
-        self._may_think = True
+        self._may_think, self._simply_ends = True, facts.simply_ends
         self._running: set[int | None] = set()
         self._finished: set[int | None] = set()
         self._call_ids: dict[tuple[int | None, str], object] = {}
@@ -177,12 +177,20 @@ class ChatReader(JsonReader[Body]):
         return labels or (CLOSING if self._finished else PREAMBLE)
 
     def label_done(self) -> int:
+        self.complete |= self._may_be_whole()
+        return super().label_done() | TERMINAL
+
+    def note_clean_end(self) -> None:
+        self.complete |= self._simply_ends and self._may_be_whole()
+        super().note_clean_end()
+
+    def _may_be_whole(self) -> bool:
         all_finished = self._finished and not self._running
         chose_silence = not self._said and self.usage and self.usage.output_tokens
         answered = self._said & TEXT or self._call_ids or chose_silence
-        if all_finished or (answered and self.ending.calls_are_whole and not self.ending.has_empty_call):
-            self.complete = True
-        return super().label_done() | TERMINAL
+        return bool(
+            all_finished or (answered and self.ending.calls_are_whole and not self.ending.has_empty_call)
+        )
 
     def _delta(self, delta: Delta, choice: int | None) -> int:
         labels = 0

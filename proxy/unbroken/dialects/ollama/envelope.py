@@ -40,10 +40,14 @@ class OllamaEnvelope(JsonEnvelope):
             self._created_at = event.body.created_at or self._created_at
         return self._rejoined(event, self._in_open_tag) if self._in_open_tag and event.body else event.raw
 
+    @property
+    def thinks_in_text(self) -> bool:
+        return bool(self._seal.keys() - {"thinking"})
+
     def seal(self, mode: Seal) -> bytes:
+        tag_is_open = mode is not Seal.MESSAGE and (self._in_open_tag or self.thinks_in_text)
         seal, self._seal = self._seal, {}
         out = self._line(seal, done=False) if seal else b""
-        tag_is_open = mode is not Seal.MESSAGE and (self._in_open_tag or seal.keys() - {"thinking"})
         self._in_open_tag = Rejoined() if tag_is_open else None
         return out + self._line({}, done=True, done_reason="interrupted") if mode is Seal.MESSAGE else out
 
