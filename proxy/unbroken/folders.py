@@ -1,6 +1,7 @@
 """The user's folders. A process may have no home, as under a container's made-up user, and must still run."""
 
 import os
+import tempfile
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
@@ -21,6 +22,16 @@ def state() -> Path:
 
 def config() -> Path:
     return _or_nowhere(lambda: user_config_path("unbroken", appauthor=False))
+
+
+def temporary() -> str:
+    """A container with a read-only root can write only to memory."""
+    try:
+        return tempfile.gettempdir()
+    except FileNotFoundError:
+        if os.access("/dev/shm", os.W_OK):
+            return "/dev/shm"
+        raise
 
 
 def _or_nowhere(find: Callable[[], Path]) -> Path:

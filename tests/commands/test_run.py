@@ -488,3 +488,16 @@ async def test_a_user_with_no_home_or_a_strangers_is_protected_too(tmp_path, nam
     assert (done.returncode, "forty-two" in done.stdout) == (0, True), done.stderr
     assert "unbroken: recovered 1 of 1 request" in done.stderr
     assert {path.name for path in work.iterdir()} == {name, "shut"}
+
+
+def test_a_container_whose_root_is_read_only_is_enough():
+    script = """
+    mount -t tmpfs none /dev/shm
+    for folder in /tmp /var/tmp; do mount --rbind $folder $folder && mount -o remount,bind,ro $folder; done
+    cd /tmp && exec "$@"
+    """
+    container = [program("unshare"), "--map-root-user", "--mount", "sh", "-ec", script, "sh"]
+    variables = {"PATH": os.defpath, "HOME": "/tmp", "PYTHONPATH": str(ROOT / "proxy")}
+    command = [*container, *RUN, "--", "printenv", "SSL_CERT_FILE"]
+    done = subprocess.run(command, env=variables, capture_output=True, text=True, timeout=60)
+    assert (done.stdout.startswith("/dev/shm/"), done.stderr) == (True, NO_REQUEST)

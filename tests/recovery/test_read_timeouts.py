@@ -110,3 +110,11 @@ def test_an_outage_of_a_second_holds_a_batch_up_no_longer_than_its_own_retries(s
     world.run()
     assert [played.record.outcome for played in ended] == ["recovered"] * 20
     assert max(played.record.attempts[-1].start for played in ended) < 1.8
+
+
+def test_googles_sdk_gets_the_providers_error_before_its_time_out():
+    client = profile_for(Request(CIMultiDict({"x-server-timeout": "10"})))
+    world = World()
+    played = world.play(lambda _: error(503), agent=client)
+    assert played.status == 503
+    assert played.record.attempts[-1].start < 9

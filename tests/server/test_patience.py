@@ -169,3 +169,10 @@ async def test_no_setting_is_advised_where_none_helps(start, act, fields):
     rig = await start(act)
     assert (await rig.ask("responses", **fields)).loud
     assert remedy_for(await rig.record()) is None
+
+
+async def test_an_sdks_time_out_bounds_the_wait_of_its_other_calls_too(start):
+    rig = await start(Act(status=429, headers={"Retry-After": "25"}))
+    async with asyncio.timeout(10):
+        answer = await rig.send("POST", "/v1/embeddings", json={}, headers={"X-Stainless-Read-Timeout": "5"})
+    assert (answer.status, rig.requests) == (429, [1])

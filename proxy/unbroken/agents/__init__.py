@@ -32,6 +32,7 @@ __all__ = [
     "Session",
     "name_of",
     "profile_for",
+    "profile_of_sdk",
     "read_session",
     "sender",
     "start",

@@ -1,4 +1,4 @@
-"""What a client's SDK can take. Those of Anthropic and OpenAI name their time-outs."""
+"""What a client's SDK can take. Those of Anthropic, OpenAI and Google name their time-outs."""
 
 import math
 import re
@@ -11,6 +11,7 @@ from unbroken.recovery.profile import UNKNOWN_CLIENTS_WAIT, Errors, Profile
 
 READ_TIMEOUT = "X-Stainless-Read-Timeout"
 _HEAD_TIMEOUT = "X-Stainless-Timeout"  # in JavaScript, it ends with the response's head
+_GOOGLES_TIMEOUT = "X-Server-Timeout"  # sent only if the program has set one
 _SHORTEST = 1.0
 _SHARE_TO_WAIT = 0.8  # the rest is for the last attempt, so that the provider's error arrives in time
 _SHARE_OF_SILENCE = 0.9
@@ -44,7 +45,8 @@ def profile_of_sdk(request: Request) -> Profile:
     if headers.get("X-Stainless-Lang") == "go":
         return _IN_GO
     pauses = headers.get("X-Stainless-Retry-Count") in _WITH_RETRIES_LEFT and not request.field("stream")
-    return profile_by_timeout(headers.get(READ_TIMEOUT, ""), headers.get(_HEAD_TIMEOUT, ""), pauses)
+    for_the_head = headers.get(_HEAD_TIMEOUT) or headers.get(_GOOGLES_TIMEOUT, "")
+    return profile_by_timeout(headers.get(READ_TIMEOUT, ""), for_the_head, pauses)
 
 
 def within_its_sdk(agent: Profile, request: Request) -> Profile:

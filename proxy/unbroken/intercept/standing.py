@@ -9,6 +9,7 @@ from pathlib import Path
 
 from yarl import URL
 
+from unbroken import folders
 from unbroken.intercept.hello import Hello
 from unbroken.intercept.ways import Ways
 from unbroken.launch.authority import Certificates
@@ -57,7 +58,7 @@ def server_context(certificates: Certificates) -> ssl.SSLContext:
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     context.set_alpn_protocols(["http/1.1"])
     # `ssl` reads a key only from a path. The file is encrypted, and its passphrase never leaves memory.
-    with tempfile.TemporaryDirectory() as folder:
+    with tempfile.TemporaryDirectory(dir=folders.temporary()) as folder:
         (path := Path(folder, "leaf.pem")).write_bytes(certificates.leaf + certificates.key)
         context.load_cert_chain(path, password=certificates.passphrase)
     return context

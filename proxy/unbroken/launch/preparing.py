@@ -16,7 +16,7 @@ import msgspec
 from msgspec.structs import replace
 from yarl import URL
 
-from unbroken import agents
+from unbroken import agents, folders
 from unbroken.agents import Launch, Session
 from unbroken.config import Address, Config, Overrides, Route, hosts, load, values
 from unbroken.config.loader import adds_a_key
@@ -62,7 +62,7 @@ def digest_of(settings: Mapping[str, object]) -> str:
 
 def new_folder() -> Path:
     """Anyone can read the certificates in it, since a tool may run as another user. Nobody can list it."""
-    folder = Path(tempfile.mkdtemp(prefix="unbroken-run-")).absolute()
+    folder = Path(tempfile.mkdtemp(prefix="unbroken-run-", dir=folders.temporary())).absolute()
     folder.chmod(0o711)
     return folder
 

@@ -115,7 +115,7 @@ async def understand(
         call.policy = replace(call.policy, breaker=None, retry=_ONE_QUICK_RETRY)
         call.facts, call.profile = replace(call.facts, side_effects=False), Profile(does_without=True)
     elif call.api is None:  # an agent's patience is for its model's answer, not for a file or a login
-        call.profile = Profile()
+        call.profile = agents.profile_of_sdk(request)
     if call.policy.hold == HOLD_AUTO and call.document is not None:
         call.rung = call.profile.rung or (Rung.LEAD_IN if call.facts.offers_tools else Rung.LIVE)
     if call.facts.reference:
