@@ -41,12 +41,14 @@ class Opencode(Agent):
         projects = reading.projects_files(*names, but=files, arguments=arguments)
         read_last = str(reading.home(environ) / ".opencode"), environ.get("OPENCODE_CONFIG_DIR")
         projects += [Path(each, name) for each in read_last if each for name in _FILES]
-        by_projects = _base_urls(*map(reading.jsonc_in, projects)).keys()
+        upper = [*map(reading.jsonc_in, projects)]
+        by_projects = _base_urls(*upper).keys()
         inline = _filled_in(_base_urls(_inline(environ)), environ)
         layers = [*map(reading.jsonc_in, files)]
         base_urls = _filled_in(_base_urls(*layers), environ) | inline
-        timers = _options("chunkTimeout", *layers, _inline(environ))
-        urls = {name: base_urls.get(name) or _unset(name, environ) for name in timers}
+        all_layers = *layers, *reversed(upper), _inline(environ)
+        timers, chosen = _options("chunkTimeout", *all_layers), _filled_in(_base_urls(*all_layers), environ)
+        urls = {name: chosen.get(name) or _unset(name, environ) for name in timers}
         fixed = by_projects - inline.keys()
         if environ.get(_INLINE, "").strip("{} ") and not _inline(environ):
             fixed = set(base_urls)  # a stand-in would replace what we could not read

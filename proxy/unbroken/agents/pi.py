@@ -33,10 +33,10 @@ class Pi(Agent):
     def profile(self, request: Request, session: Session) -> Profile:
         if request.api in ("anthropic", "bedrock-converse"):
             # It sends a fragment back as text, which voids a signature that is bound to what came before it.
-            return Profile(wait=AGENTS_WAIT, rung=Rung.WHOLE_THINKING)
+            return Profile(wait=AGENTS_WAIT, rung=Rung.WHOLE_THINKING, repeats_after_reset=True)
         # It drops an unclosed item of Responses, but would send a closed one back with its id.
         seal = Seal.OPEN if request.api == "responses" else Seal.BLOCK
-        return Profile(wait=AGENTS_WAIT, seal=seal, gives_up_sockets=True)
+        return Profile(wait=AGENTS_WAIT, seal=seal, gives_up_sockets=True, repeats_after_reset=True)
 
     def read_session(self, arguments: Sequence[str], environ: Environment) -> Session:
         given = reading.flag_value(arguments, "--agent-dir") or environ.get("PI_CODING_AGENT_DIR")
@@ -51,13 +51,14 @@ class Pi(Agent):
         fixed = {setting for name, urls in of_models.items() if urls for setting in (name, *urls)}
         settings = reading.jsonc_in(folder / "settings.json")
         proxy = settings.get("httpProxy")
+        timer = (settings | reading.jsonc_in(Path(".pi/settings.json"))).get("httpIdleTimeoutMs")
         return Session(
             base_urls=base_urls,
             fixed=frozenset(base_urls if _SUBCOMMANDS.intersection(arguments[:1]) else fixed),
             network=reading.network_among(
                 dict.fromkeys(("HTTPS_PROXY", "HTTP_PROXY"), proxy), unless_in=environ
             ),
-            stall_limits=reading.limits_among({"": settings.get("httpIdleTimeoutMs")}),
+            stall_limits=reading.limits_among({"": timer}),
             prints_at_the_end=reading.has_flag(arguments, "-p", "--print")
             and reading.flag_value(arguments, "--mode") in (None, "text"),
         )
