@@ -1,4 +1,5 @@
 import json
+import math
 import os
 import re
 import shlex
@@ -49,6 +50,9 @@ _SERVER_ERRORS = frozenset(range(500, 600))
 _LEAVES_FAST_MODE_ON = frozenset({429, 529})
 _KEEPALIVE_LIMIT = 600.0
 _BYTES_TIMER = "CLAUDE_BYTE_STREAM_IDLE_TIMEOUT_MS"
+_EVENTS_TIMER = "CLAUDE_STREAM_IDLE_TIMEOUT_MS"
+_SHORTEST_FOR_BYTES = 10.0
+_AT_ITS_OWN_HOST = {"api.anthropic.com": 180.0}
 _PREFIX = "CLAUDE_CODE_SHELL_PREFIX"
 # The command was written for the shell that would have run it: the user's own for the Bash tool, else sh.
 _RUN_THE_COMMAND = r"""
@@ -94,6 +98,7 @@ class ClaudeCode(Agent):
             # It drops its thinking when a signature is refused, and heals no other history.
             own_remedies=Errors(statuses, frozenset({Verdict.FOREIGN_THINKING})),
             keepalive_limit=_KEEPALIVE_LIMIT,
+            repeats_after_reset=True,
             unstreamed_after=bad_streams if _is_its_own(request) else frozenset(),
         )
 
@@ -121,10 +126,11 @@ class ClaudeCode(Agent):
         has_another_line = any("statusLine" in each for each in (*projects, managed))
         takes_ours = _has_a_screen(arguments) and not (takes_no_settings or has_another_line)
 
+        here = (_settings_in(Path(name)) for name in _PROJECTS_FILES)
         listed = (reading.listed(each.get("fallbackModel")) for each in (own, *projects, given, managed))
         return Session(
             base_urls=reading.urls_among(base_urls),
-            stall_limits=reading.limits_among({"": {**environ, **variables}.get(_BYTES_TIMER)}),
+            stall_limits=_stall_limits({**environ, **_variables(own, *here, given, managed)}),
             fixed=frozenset(fixed.intersection(base_urls)),
             network=reading.network_among(variables, unless_in=fixed),
             prints_at_the_end=reading.has_flag(arguments, "-p", "--print")
@@ -186,7 +192,7 @@ class ClaudeCode(Agent):
             launch.environment[_PREFIX] = str(script)
 
     def outlast(self, launch: Launch, wait: float) -> None:
-        for timer in ("CLAUDE_STREAM_IDLE_TIMEOUT_MS", "API_TIMEOUT_MS"):
+        for timer in (_EVENTS_TIMER, "API_TIMEOUT_MS"):
             launch.raise_timer(timer, wait + _KEEPALIVE_LIMIT)
         # Its limit on a wait for headers, as by an unstreamed call, cannot be raised past 30 minutes.
         launch.environment.setdefault("API_FORCE_IDLE_TIMEOUT", "0")
@@ -202,6 +208,17 @@ class ClaudeCode(Agent):
             {_BASE_URL: url, "ANTHROPIC_API_KEY": TRIAL_KEY, "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1"},
             {".claude.json": json.dumps(settled)},
         )
+
+
+def _stall_limits(variables: Mapping[str, Any]) -> dict[str, float]:
+    """The sooner of its two timers. The one for events can only be raised, and the other then follows it."""
+    given = reading.limits_among({name: variables.get(name) for name in (_BYTES_TIMER, _EVENTS_TIMER)})
+    limits = {name: seconds for name, seconds in given.items() if seconds < math.inf}  # 0 turns neither off
+    if not limits:
+        return _AT_ITS_OWN_HOST
+    for_events = max(limits.get(_EVENTS_TIMER, 0), ClaudeCode.stall_limit)
+    for_bytes = max(limits.get(_BYTES_TIMER, for_events), _SHORTEST_FOR_BYTES)
+    return {"": min(for_events, for_bytes)}
 
 
 def _is_its_own(request: Request) -> bool:

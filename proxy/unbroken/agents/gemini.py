@@ -33,6 +33,7 @@ class GeminiCli(Agent):
     user_agents = ("GeminiCLI",)
     default_urls = ("https://generativelanguage.googleapis.com", "https://cloudcode-pa.googleapis.com")
     variables = _BASE_URLS
+    stall_limit = 300.0
 
     def profile(self, request: Request, session: Session) -> Profile:
         # With nobody to ask, it quits on those errors within seconds, so waiting serves it better.
