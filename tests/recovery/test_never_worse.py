@@ -5,6 +5,7 @@ import json
 import pytest
 from msgspec.structs import replace
 
+from tests.recovery.test_errors import error
 from tests.support.rig import ANSWER, CALL, TEXT_THEN_CALL, again
 from tests.support.simulation import END, REFUSED, RESET, Pause, World, message, play, says
 from unbroken.agents import Request, profile_for
@@ -172,3 +173,8 @@ def test_a_stream_that_is_kept_alive_outlasts_that_timeout_for_its_retry(header)
     scripts = says("chat", Reply("Only a thought.")), says("chat", ANSWER, pauses={"thinking": 8, "text": 8})
     played = World().play(*scripts, agent=profile_for(Request({header: "12"})), answer_due=True)
     assert played.result.says(ANSWER)
+
+
+@pytest.mark.parametrize(("scripts", "status"), [([error(529), error(401)], 529), ([error(401)], 401)])
+def test_a_key_that_expires_during_our_retries_is_left_for_the_agent_to_renew(scripts, status):
+    assert World().play(*scripts, api="anthropic", agent="pi (linux 6.1; x64)").status == status

@@ -161,9 +161,9 @@ def _responses(items: list[Json]) -> Iterator[str]:
         before, after = items[:number], items[number + 1 :]
         if item.get("type") == "reasoning":
             if not item["encrypted_content"].startswith(_ANY_SIGNATURE):
-                yield f"The encrypted content for item {item['id']} could not be verified."
+                yield f"The encrypted content for item {item.get('id')} could not be verified."
             if not (after and after[0].get("id", "").startswith(("msg_", "fc_"))):
-                named = f"Item '{item['id']}' of type 'reasoning'"
+                named = f"Item '{item.get('id')}' of type 'reasoning'"
                 yield f"{named} was provided without its required following item."
         elif "id" in item and not (before and "id" in before[-1]):
             yield f"Item '{item['id']}' was provided without its required 'reasoning' item."

@@ -59,7 +59,9 @@ class ErrorChoice:
         elif setback.trouble is Trouble.REPAIRED and applies_to_primary:
             self._before_repair = failed
         ours = attempt.order.prefill or attempt.order.place or setback.failure.verdict is Verdict.DUPLICATE
-        if not (ours and self._shown):  # directly, the client would have met only the cut
+        # A key that was good for the attempt before has expired, and the client's repeat brings a new one.
+        has_expired = setback.failure.status == 401 and self._context.profile.repeats_after_reset
+        if not ((ours or has_expired) and self._shown):  # directly, the client would have met only the cut
             self._shown = self._before_repair or self._choose(failed, applies_to_primary)
 
     def tell(self, reason: Reason, attempts: int, lifted_at: str | None, now: float) -> None:

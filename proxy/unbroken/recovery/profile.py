@@ -77,6 +77,6 @@ class Profile(msgspec.Struct, frozen=True):
     acts_on_think_tags: bool = False
     """It may take what is in `<think>` for the answer, and after a reset drops it all and asks again."""
     repeats_after_reset: bool = False
-    """It repeats a request after a reset, and after most statuses, but stops at an error event."""
+    """It repeats a request after a reset and then acts on the status, as it would not on an error event."""
     reprints_after_reset: bool = False
     """At a reset it prints its own retry after the cut text. At a plain close it stops."""
