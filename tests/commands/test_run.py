@@ -151,7 +151,7 @@ import contextlib, os, urllib.error, urllib.parse, urllib.request
 url = os.environ["OPENAI_BASE_URL"]
 with contextlib.suppress(urllib.error.HTTPError):  # wait for the proxy, which starts beside the command
     urllib.request.urlopen(urllib.parse.urljoin(url, "/healthz"))
-urllib.request.urlopen(url + "/models", timeout=3)
+urllib.request.urlopen(url + "/batches/1", timeout=3)
 """
     said = run(*python(send)).stderr
     assert "; the command stopped waiting for 1 (127.0.0.1:9 was unreachable for " in said

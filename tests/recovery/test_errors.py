@@ -1,12 +1,13 @@
 """What a whole turn makes of a provider's errors, in every API and streamed or not."""
 
 import json
+from itertools import pairwise
 
 import pytest
 from pydantic import TypeAdapter, ValidationError
 
 from tests.support.rig import ANSWER, MAIN_APIS
-from tests.support.simulation import END, message, play, says
+from tests.support.simulation import END, World, message, play, says
 from unbroken.faults.scripts import APIS
 
 NOT_STREAMED = {"streaming": False}
@@ -134,12 +135,25 @@ def test_a_credit_balance_that_is_too_low_is_a_quota():
     "limited",
     [
         error(429, message="Please try again in 3 seconds."),
-        error(429, {"x-ratelimit-reset-tokens": "3s"}),
+        error(502, {"Retry-After": "3"}),
         [200, event("chat", code="rate_limit_exceeded", message="Try again in 3s"), END],
     ],
 )
 def test_a_hint_is_waited_for(limited):
     assert 3 <= play(limited, says("chat", ANSWER)).record.attempts[1].start < 3.5
+
+
+@pytest.mark.parametrize(
+    ("agent", "failure"),
+    [
+        ("", error(429, {"x-ratelimit-reset-tokens": "12s"})),
+        ("pi (linux)", error(502, {"Retry-After": "12"})),
+    ],
+)
+def test_a_time_that_the_client_would_ignore_is_reached_by_doubling(agent, failure):
+    attempts = World().play(*[failure] * 6, says("chat", ANSWER), agent=agent).record.attempts
+    pauses = [later.start - earlier.start for earlier, later in pairwise(attempts)]
+    assert pauses == pytest.approx([1, 2, 4, 8, 12, 12], rel=0.15)
 
 
 def test_a_short_time_in_words_wins_over_that_of_a_whole_refill():

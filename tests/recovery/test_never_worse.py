@@ -178,3 +178,8 @@ def test_a_stream_that_is_kept_alive_outlasts_that_timeout_for_its_retry(header)
 @pytest.mark.parametrize(("scripts", "status"), [([error(529), error(401)], 529), ([error(401)], 401)])
 def test_a_key_that_expires_during_our_retries_is_left_for_the_agent_to_renew(scripts, status):
     assert World().play(*scripts, api="anthropic", agent="pi (linux 6.1; x64)").status == status
+
+
+def test_it_does_not_then_sit_out_a_pause_that_we_have_served():
+    played = World().play(error(429, {"Retry-After": "12"}), error(401), agent="claude-cli/2.1.358")
+    assert (played.status, played.headers.get("Retry-After")) == (429, None)

@@ -93,7 +93,7 @@ def test_slow_errors_end_in_a_status_on_which_it_retries(client):
 
 @pytest.mark.parametrize(
     ("pause", "retries", "stream", "status"),
-    [(20, 0, False, 429), (20, 2, False, 200), (20, 0, True, 200), (5, 0, False, 200)],
+    [(20, 0, False, 429), (20, 2, False, 200), (20, 0, True, 429), (5, 0, False, 200)],
 )
 def test_a_pause_that_would_leave_too_little_of_its_time_out_is_its_own(pause, retries, stream, status):
     headers = CIMultiDict({"x-stainless-timeout": "30", "x-stainless-retry-count": str(retries)})

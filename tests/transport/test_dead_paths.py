@@ -297,6 +297,14 @@ async def reset_beside_silence(folder):
         return version(retry)
 
 
+@pytest.mark.parametrize(
+    ("timeouts", "limits"),
+    [(Timeouts(), [10, 10, 10, 30, 10]), (Timeouts(connect=2, chosen=frozenset({"connect"})), [2] * 5)],
+)
+def test_a_path_that_is_only_slow_gets_a_longer_dial_unless_the_user_has_set_the_limit(timeouts, limits):
+    assert [Dial(earlier=[Dial()] * silent).limit(timeouts) for silent in range(5)] == limits
+
+
 async def failure_to_connect(url):
     async with calling(url) as caller:
         assert await caller.send(Dial()) == "connect"

@@ -79,8 +79,12 @@ def profile_for(request: Request, session: Session = _NO_SESSION) -> Profile:
     if session.agent != agent.command:  # another program of the same run
         session = _NO_SESSION
     profile = within_its_sdk(agent.profile(request, session), request)
-    stall_limit = session.stall_limit(request, agent.stall_limit)
-    profile = replace(profile, counts_only_events=True, stall_limit=stall_limit)
+    profile = replace(
+        profile,
+        counts_only_events=True,
+        stall_limit=session.stall_limit(request, agent.stall_limit),
+        heeds_servers_pauses=agent.heeds_servers_pauses,
+    )
     if not session.prints_at_the_end:
         return profile
     return replace(

@@ -26,6 +26,7 @@ class Aider(Agent):
     command = "aider"
     title = "aider"
     offers_tools = False
+    heeds_servers_pauses = False
 
     def sent(self, headers: Mapping[str, str]) -> bool:
         """It names itself only to OpenRouter."""

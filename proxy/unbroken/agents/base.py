@@ -109,6 +109,7 @@ class Agent:
     """The shell's variables that tell it otherwise."""
     retracts_in_a_terminal = False
     offers_tools = True
+    heeds_servers_pauses = True
     stall_limit = math.inf
     """`Profile.stall_limit`, on its default settings."""
     javascript = False

@@ -33,6 +33,7 @@ class GeminiCli(Agent):
     user_agents = ("GeminiCLI",)
     default_urls = ("https://generativelanguage.googleapis.com", "https://cloudcode-pa.googleapis.com")
     variables = _BASE_URLS
+    heeds_servers_pauses = False
     stall_limit = 300.0
 
     def profile(self, request: Request, session: Session) -> Profile:

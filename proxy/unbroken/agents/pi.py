@@ -20,6 +20,7 @@ _SUBCOMMANDS = {"install", "remove", "uninstall", "update", "list", "config", "a
 class Pi(Agent):
     command = "pi"
     title = "pi"
+    heeds_servers_pauses = False
     stall_limit = 300.0
     javascript = True
 

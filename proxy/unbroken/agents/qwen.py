@@ -30,6 +30,7 @@ class QwenCode(Agent):
     title = "Qwen Code"
     user_agents = ("QwenCode/",)
     variables = ("OPENAI_BASE_URL", "ANTHROPIC_BASE_URL", "GOOGLE_GEMINI_BASE_URL")
+    heeds_servers_pauses = False
     stall_limit = 240.0
     javascript = True
 

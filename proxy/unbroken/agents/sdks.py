@@ -44,7 +44,7 @@ def profile_of_sdk(request: Request) -> Profile:
         return _STRICT_ON_AWS
     if headers.get("X-Stainless-Lang") == "go":
         return _IN_GO
-    pauses = headers.get("X-Stainless-Retry-Count") in _WITH_RETRIES_LEFT and not request.field("stream")
+    pauses = headers.get("X-Stainless-Retry-Count") in _WITH_RETRIES_LEFT
     for_the_head = headers.get(_HEAD_TIMEOUT) or headers.get(_GOOGLES_TIMEOUT, "")
     return profile_by_timeout(headers.get(READ_TIMEOUT, ""), for_the_head, pauses)
 
@@ -58,7 +58,7 @@ def within_its_sdk(agent: Profile, request: Request) -> Profile:
 
 @lru_cache(maxsize=64)
 def profile_by_timeout(for_a_read: str, for_the_head: str = "", pauses: bool = False) -> Profile:
-    """`pauses` says that it would wait for a named time itself, and that its answer comes in one piece."""
+    """`pauses` says that it would wait for a named time itself. No keep-alive covers a wait for a head."""
     read, head = _seconds(for_a_read), _seconds(for_the_head)
     return Profile(
         wait=min(UNKNOWN_CLIENTS_WAIT, _SHARE_TO_WAIT * min(read, head)),

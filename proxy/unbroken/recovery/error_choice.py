@@ -61,6 +61,9 @@ class ErrorChoice:
         ours = attempt.order.prefill or attempt.order.place or setback.failure.verdict is Verdict.DUPLICATE
         # A key that was good for the attempt before has expired, and the client's repeat brings a new one.
         has_expired = setback.failure.status == 401 and self._context.profile.repeats_after_reset
+        if has_expired and self._shown:  # its pause has been served
+            for name in ("Retry-After", "Retry-After-Ms"):
+                self._shown.attempt.headers.popall(name, None)
         if not ((ours or has_expired) and self._shown):  # directly, the client would have met only the cut
             self._shown = self._before_repair or self._choose(failed, applies_to_primary)
 

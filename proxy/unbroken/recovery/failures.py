@@ -105,6 +105,8 @@ class Failure(msgspec.Struct, frozen=True):
     """Whether the upstream had been silent for long before it."""
     after_provider_tool: bool = False
     """Whether the message that it spoils shows that the provider ran a tool. A stream says so itself."""
+    guesses_its_pause: bool = False
+    """`retry_after` is only the refill of some limit, which may not be what refused it."""
 
     @property
     def timed_out(self) -> bool:

@@ -24,6 +24,8 @@ class Setback(msgspec.Struct, frozen=True):
     """Whether the model had been at work."""
     chance: float = 0.0
     """From 0 to 1, for the jitter of the pause that follows."""
+    longest_pause: float = math.inf
+    """A longer time that its failure names is not waited out at once."""
 
     @property
     def age(self) -> float:
@@ -79,7 +81,8 @@ class Standing(msgspec.Struct, frozen=True):
 
     def after(self, setback: Setback) -> "Standing":
         streak = 1 + self.streak * (self.last.produced == setback.produced)
-        stalls, hint = self.stalls + setback.failure.timed_out, setback.failure.retry_after
+        stalls = self.stalls + setback.failure.timed_out
+        hint = min(setback.failure.retry_after or 0.0, setback.longest_pause)
         asked_until = max(self.asked_until, setback.ended + hint) if hint else self.asked_until
         return Standing(setback, self.failures + 1, streak, stalls, asked_until, (setback, *self.recent[:1]))
 

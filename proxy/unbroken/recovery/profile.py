@@ -48,6 +48,8 @@ class Profile(msgspec.Struct, frozen=True):
     """The errors on which it changes model or speed, or heals its history. They reach it at once."""
     does_without: bool = False
     """It goes on without an answer to this request, so a failure loses no turn."""
+    heeds_servers_pauses: bool = True
+    """If not, it retries a 5xx within seconds, whatever time that names."""
     retries_connect_forever: bool = False
     """It waits without limit for a lost network, so we do too."""
     takes_early_headers: bool = True

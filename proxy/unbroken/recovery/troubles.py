@@ -13,6 +13,7 @@ from unbroken.recovery.rule import Trouble
 from unbroken.recovery.verdicts import reconsider
 
 _SHORTEST_CLOCK = 20.0
+_MOST_DOUBLINGS = 16
 _SAME_AGE = {2: {"abs_tol": 0.5, "rel_tol": 0.01}, 3: {"abs_tol": 3.0, "rel_tol": 0.05}}
 """By the number of cuts in a row. Connecting and uploading blur an age, and more cuts are less often luck."""
 
@@ -27,12 +28,20 @@ def setback_of(
     setback = Setback(
         attempt.order.upstream, Trouble.FINAL, failure, attempt.started, now, produced, context.random()
     )
+    if _names_a_time_in_vain(failure, context, context.wait - history.spent.waited):
+        setback = replace(setback, longest_pause=2.0 ** min(sum(history.times.values()), _MOST_DOUBLINGS))
     if attempt.forbids_retry:
         return setback
     if not failure.transient or _is_mistyped(setback, context):
         return replace(setback, trouble=_lasting(attempt, setback, history, context))
     trouble = _excused(attempt, setback, history, context) or _passing(attempt, setback, history, context)
     return replace(setback, trouble=trouble)
+
+
+def _names_a_time_in_vain(failure: Failure, context: TurnContext, wait_left: float) -> bool:
+    """The client would ask again within seconds. So do we, and only then come up to that time."""
+    is_unheeded = (failure.status or 0) >= 500 and not context.profile.heeds_servers_pauses
+    return (is_unheeded or failure.guesses_its_pause) and (failure.retry_after or math.inf) <= wait_left
 
 
 def _lasting(attempt: Attempt, setback: Setback, history: History, context: TurnContext) -> Trouble:

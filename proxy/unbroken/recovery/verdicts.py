@@ -36,6 +36,7 @@ def judge_response(status: int, headers: Mapping[str, str], body: bytes, unix_ti
     error = _Error(body, headers.get("x-amzn-errortype", "").partition(":")[0], unix_time)
     asked = hints.in_retry_after(headers, unix_time)
     hint = asked or (error.hint if error.is_json or status == 429 else None)  # error pages name any time
+    guessed = status == 429 and not hint
     if status == 429 and not hints.names_a_time(error.words):  # "in 200ms" is no call to wait for a refill
         hint = hint or hints.in_reset_headers(headers, unix_time)
     verdict = error.verdict(status, hint)
@@ -48,7 +49,8 @@ def judge_response(status: int, headers: Mapping[str, str], body: bytes, unix_ti
             verdict = Verdict.PERMANENT
     overloaded = status == 503 and re.search(OVERLOAD, " ".join((*error.names, error.words)))
     turned_away = bool(overloaded) or status in (429, 529) or verdict in FLAWED_HISTORY
-    return replace(error.failure(Cause.STATUS, verdict, status, hint), turned_away=turned_away)
+    failure = error.failure(Cause.STATUS, verdict, status, hint)
+    return replace(failure, turned_away=turned_away, guesses_its_pause=guessed)
 
 
 def judge_event(data: bytes, name: str = "") -> Failure:

@@ -153,7 +153,7 @@ class Client:
                 headers=outbound.headers,
                 data=body or None,
                 allow_redirects=False,
-                timeout=_connecting_within(outbound.upstream.timeouts.connect),
+                timeout=_connecting_within(dial.limit(outbound.upstream.timeouts)),
                 proxy=proxy,
                 ssl=tls,
             )
@@ -219,7 +219,8 @@ async def _handshake_limits(timeouts: Timeouts, dial: Dial) -> AsyncIterator[Non
             if dial.transport is None and not limit.expired():
                 limit.reschedule(loop.time())
 
-        timer = loop.call_later(timeouts.connect, end_if_unconnected) if timeouts.connect else None
+        seconds = dial.limit(timeouts)
+        timer = loop.call_later(seconds, end_if_unconnected) if seconds else None
         try:
             yield
         finally:

@@ -7,9 +7,13 @@ from contextvars import ContextVar
 from multidict import CIMultiDict
 
 from unbroken.config.model import is_loopback
-from unbroken.transport.addresses import Visit
+from unbroken.recovery.policy import Timeouts
+from unbroken.transport.addresses import Fate, Visit
 from unbroken.transport.liveness import PathWatch
 from unbroken.upstreams.headers import Headers
+
+_FOR_A_SLOW_PATH = 3
+_EVERY = 4
 
 
 class Dial:
@@ -26,6 +30,12 @@ class Dial:
         """The headers that answered a WebSocket's upgrade."""
         self._expendable = expendable
         self._watch: PathWatch | None = None
+
+    def limit(self, timeouts: Timeouts) -> float | None:
+        """On connecting. Among silent dials, one now and then gets longer, in case the path is only slow."""
+        silences = sum(visit.fate is Fate.SILENT for visit in self.earlier)
+        is_patient = silences % _EVERY == _EVERY - 1 and "connect" not in timeouts.chosen
+        return timeouts.connect and timeouts.connect * (_FOR_A_SLOW_PATH if is_patient else 1)
 
     def expendable(self, expendable: bool) -> None:
         """Whether a plain re-issue could replace it. Only then is a silent path given up after 25 s."""
