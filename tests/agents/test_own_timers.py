@@ -2,13 +2,16 @@
 
 import json
 import math
+from itertools import pairwise
 
 import pytest
+from msgspec.structs import replace
 
-from tests.support.rig import ANSWER, again
+from tests.support.rig import ANSWER, CALL, again
 from tests.support.simulation import Pause, World, says
 from unbroken import agents
 from unbroken.agents import Request, profile_for
+from unbroken.recovery.rungs import Rung
 
 NAMES = {
     "claude": "claude-cli/2.1.358 (external, cli)",
@@ -18,6 +21,7 @@ NAMES = {
     "qwen": "QwenCode/0.9.0",
     "aider": "litellm/1.80.0",
 }
+CALL_ALONE = replace(CALL, thinking="")
 CODEX = 'model_provider = "{}"\n[model_providers.own]\nstream_idle_timeout_ms = 20000'
 OPENCODE = ".config/opencode/opencode.json"
 QWEN = {"generationConfig": {"streamIdleTimeoutMs": 20000}}
@@ -69,3 +73,11 @@ def test_a_silent_stream_is_asked_for_again_no_later_than_directly(tmp_path, com
     played = World().play(silent, says("chat", again(ANSWER)), agent=profile(tmp_path, command))
     assert played.result.says(ANSWER)
     assert played.record.attempts[1].start == pytest.approx(seconds, abs=1)
+
+
+def test_a_held_answer_keeps_alive_a_timer_that_counts_only_events(tmp_path):
+    slow = [Pause(5) if isinstance(step, Pause) else step for step in says("responses", CALL_ALONE)]
+    played = World().play(slow, api="responses", agent=profile(tmp_path, "codex"), rung=Rung.HELD)
+    events_at = [seconds for seconds, data in played.writes if b"data:" in data]
+    assert (played.result.says(CALL_ALONE), played.seconds > 40) == (True, True)
+    assert max(later - earlier for earlier, later in pairwise([0, *events_at])) < 16

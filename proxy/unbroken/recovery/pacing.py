@@ -11,7 +11,7 @@ KEEPALIVE_EVERY = 15.0
 ECHO_AFTER = 3.0  # httpx's default read time-out is 5 s
 _ECHO_DELAY = 0.5
 EARLY_HEADERS_AFTER = 50.0  # some clients want headers within 60 s
-OPEN_ENVELOPE_AFTER = 90.0
+OPEN_ENVELOPE_AFTER = KEEPALIVE_EVERY  # until then Responses has only comments, which timers of events ignore
 _BEFORE_THE_CLIENTS_LIMIT = 0.9
 
 
