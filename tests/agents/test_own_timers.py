@@ -8,7 +8,7 @@ import pytest
 from msgspec.structs import replace
 
 from tests.support.rig import ANSWER, CALL, again
-from tests.support.simulation import Pause, World, says
+from tests.support.simulation import RESET, Pause, World, says
 from unbroken import agents
 from unbroken.agents import Request, profile_for
 from unbroken.recovery.rungs import Rung
@@ -81,3 +81,9 @@ def test_a_held_answer_keeps_alive_a_timer_that_counts_only_events(tmp_path):
     events_at = [seconds for seconds, data in played.writes if b"data:" in data]
     assert (played.result.says(CALL_ALONE), played.seconds > 40) == (True, True)
     assert max(later - earlier for earlier, later in pairwise([0, *events_at])) < 16
+
+
+def test_a_response_that_is_cut_before_any_output_leaves_the_client_no_id_of_its_own():
+    first = [*says("responses", ANSWER)[:3], Pause(18), RESET]
+    played = World().play(first, says("responses", again(ANSWER)), api="responses")
+    assert played.result.heard.events[0]["response"]["id"].endswith(again(ANSWER).id)

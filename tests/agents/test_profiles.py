@@ -248,3 +248,8 @@ async def test_the_record_names_the_product(start):
 @pytest.mark.parametrize("rung", Rung)
 def test_show_explains_every_rung(rung):
     assert rung in timeline._RUNGS
+
+
+@pytest.mark.parametrize(("api", "rung"), [("anthropic", Rung.WHOLE_THINKING), ("chat", None)])
+def test_pydantic_ai_gets_no_fragment_that_would_void_claudes_signatures(api, rung):
+    assert agents.profile_for(Request({"User-Agent": "pydantic-ai/2.82.0"}, api)).rung is rung

@@ -153,7 +153,7 @@ def test_a_hint_is_waited_for(limited):
 def test_a_time_that_the_client_would_ignore_is_reached_by_doubling(agent, failure):
     attempts = World().play(*[failure] * 6, says("chat", ANSWER), agent=agent).record.attempts
     pauses = [later.start - earlier.start for earlier, later in pairwise(attempts)]
-    assert pauses == pytest.approx([1, 2, 4, 8, 12, 12], rel=0.15)
+    assert pauses == pytest.approx([1, 2, 4, 5, 12, 12], rel=0.15)
 
 
 def test_a_short_time_in_words_wins_over_that_of_a_whole_refill():

@@ -102,6 +102,22 @@ def test_a_pause_that_would_leave_too_little_of_its_time_out_is_its_own(pause, r
     assert played.status == status
 
 
+def test_a_pause_that_it_would_not_find_stays_ours():
+    client = profile_for(Request(CIMultiDict({"x-stainless-timeout": "30", "x-stainless-retry-count": "0"})))
+    limited = error(429, message="Please try again in 12 seconds.")
+    assert World().play(limited, says("chat", ANSWER), agent=client).status == 200
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_slow_errors_hold_a_batch_up_no_longer_than_its_own_retries(seed):
+    world, ended = World(seed=seed), []
+    slow_error, slow_answer = [Pause(8), *error(503)], [Pause(25), *says("chat", ANSWER)]
+    for _ in range(20):
+        world.start(lambda _: slow_error if world.now < 16 else slow_answer, then=ended.append)
+    world.run()
+    assert max(played.record.attempts[-1].start for played in ended) < 18
+
+
 @pytest.mark.parametrize("seed", range(5))
 def test_an_outage_of_a_second_holds_a_batch_up_no_longer_than_its_own_retries(seed):
     world, ended = World(seed=seed), []

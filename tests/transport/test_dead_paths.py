@@ -297,12 +297,19 @@ async def reset_beside_silence(folder):
         return version(retry)
 
 
-@pytest.mark.parametrize(
-    ("timeouts", "limits"),
-    [(Timeouts(), [10, 10, 10, 30, 10]), (Timeouts(connect=2, chosen=frozenset({"connect"})), [2] * 5)],
-)
-def test_a_path_that_is_only_slow_gets_a_longer_dial_unless_the_user_has_set_the_limit(timeouts, limits):
-    assert [Dial(earlier=[Dial()] * silent).limit(timeouts) for silent in range(5)] == limits
+@pytest.mark.parametrize(("chosen", "limits"), [((), [1, 3, 1]), (("connect",), [1] * 3)])
+async def test_a_slow_handshake_gets_longer_unless_the_user_has_set_the_limit(chosen, limits):
+    timeouts, dials = Timeouts(connect=1, chosen=frozenset(chosen)), []
+    with socket.create_server(("127.0.0.1", 0)) as mute:
+        async with calling(f"https://127.0.0.1:{mute.getsockname()[1]}", timeouts=timeouts) as caller:
+            for _ in limits:
+                dials.append(Dial(earlier=dials))
+                assert await caller.send(dials[-1]) == "connect"
+    assert [dial.limit(timeouts) for dial in dials] == pytest.approx(limits)
+
+
+def test_a_lost_network_keeps_the_short_limit():
+    assert {Dial(earlier=[Dial()] * silent).limit(Timeouts()) for silent in range(5)} == {10}
 
 
 async def failure_to_connect(url):

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from unbroken.agents.base import Request
 from unbroken.recovery.profile import UNKNOWN_CLIENTS_WAIT, Errors, Profile
+from unbroken.recovery.rungs import Rung
 
 READ_TIMEOUT = "X-Stainless-Read-Timeout"
 _HEAD_TIMEOUT = "X-Stainless-Timeout"  # in JavaScript, it ends with the response's head
@@ -46,7 +47,11 @@ def profile_of_sdk(request: Request) -> Profile:
         return _IN_GO
     pauses = headers.get("X-Stainless-Retry-Count") in _WITH_RETRIES_LEFT
     for_the_head = headers.get(_HEAD_TIMEOUT) or headers.get(_GOOGLES_TIMEOUT, "")
-    return profile_by_timeout(headers.get(READ_TIMEOUT, ""), for_the_head, pauses)
+    profile = profile_by_timeout(headers.get(READ_TIMEOUT, ""), for_the_head, pauses)
+    if request.api == "anthropic" and agent.startswith("pydantic-ai/"):
+        # It sends a fragment back as text with a system note, which voids the signatures after it.
+        return replace(profile, rung=Rung.WHOLE_THINKING)
+    return profile
 
 
 def within_its_sdk(agent: Profile, request: Request) -> Profile:
@@ -62,7 +67,7 @@ def profile_by_timeout(for_a_read: str, for_the_head: str = "", pauses: bool = F
     read, head = _seconds(for_a_read), _seconds(for_the_head)
     return Profile(
         wait=min(UNKNOWN_CLIENTS_WAIT, _SHARE_TO_WAIT * min(read, head)),
-        own_remedies=Errors(pause_over=_SHARE_TO_PAUSE * min(read, head) if pauses else math.inf),
+        own_remedies=Errors(header_over=_SHARE_TO_PAUSE * min(read, head) if pauses else math.inf),
         silence_limit=_SHARE_OF_SILENCE * read,
         head_limit=_SHARE_OF_SILENCE * head,
     )

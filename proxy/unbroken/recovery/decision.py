@@ -1,16 +1,19 @@
 """The one decision: whether a failed attempt gets another, and with which remedy, where and when."""
 
+import math
+
 import msgspec
 
 from unbroken.recovery import chain
 from unbroken.recovery.context import Effects, TurnContext
 from unbroken.recovery.failures import Reason
-from unbroken.recovery.history import History, Setback
+from unbroken.recovery.history import History, Setback, Standing
 from unbroken.recovery.rule import COSTS, RULE, Exposure, Remedy, Trouble
 
 _CLOCK_STEP = 0.002  # event loops keep time in milliseconds
 _LATE_WAKE = 1.0  # a last try that was timed for the deadline itself would miss it
-_BLIP = 1.5  # an SDK outlasts this by itself, with two retries
+_SDKS_RETRIES = 2
+_BLIP = 1.5  # what those outlast, if the errors come at once
 _WORTH_WAITING = 2.0  # rather than move on, and lose the model and the prompt's cache
 
 
@@ -139,7 +142,13 @@ def _option(
     rationed = standing.streak > 1 and not standing.last.failure.retry_after
     spared_until = context.health.allowance_at(upstream, chain.spared_until(standing, history.spent))
     held_until = max(open_until, spared_until * rationed)
-    if history.spent.waited < _BLIP and standing.last.failure.providers_fault:
-        held_until = min(held_until, standing.last.ended + _BLIP / 2)
+    held_until = min(held_until, _own_retry_at(standing, history))
     at_the_latest = min(max(at, held_until), latest)  # being held back never costs the last try
     return Retry(remedy, upstream, at_the_latest, rationed, held_back=held_until > at)
+
+
+def _own_retry_at(standing: Standing, history: History) -> float:
+    """When an SDK would retry by itself, if it still would. Nothing holds ours back for longer."""
+    is_early = standing.failures <= _SDKS_RETRIES or history.spent.waited < _BLIP
+    last = standing.last
+    return last.ended + _BLIP / _SDKS_RETRIES if is_early and last.failure.providers_fault else math.inf

@@ -118,9 +118,14 @@ class ErrorChoice:
             self._client.send_events(attempt.stream.lift(keep_calls=True), now)
         if attempt.may_work_unstreamed(failure) and not (unsafe or self._delivered & _KEPT):
             return self._client.end_early()  # at an error or a reset it would only ask for more streams
-        worded = failure.cause in _WORDED or failure.timed_out or context.hides_breaks()
-        if failure.cause is Cause.STATUS and reason is Reason.PERMANENT:
-            worded &= not context.profile.repeats_after_reset  # its repeat gets the status itself
         would_reprint = context.profile.reprints_after_reset and reason is Reason.COMMITTED
         reset = failure.cause is Cause.RESET or failure.timed_out or not would_reprint
-        return self._client.fail(problem, headers, now, worded, reset)
+        return self._client.fail(problem, headers, now, self._is_worded(failure, reason), reset)
+
+    def _is_worded(self, failure: Failure, reason: Reason) -> bool:
+        """Whether a stream that has begun ends in an error event, and not in a bare break."""
+        if self._context.hides_breaks():
+            return True
+        if failure.cause is Cause.STATUS and reason is Reason.PERMANENT:
+            return not self._context.profile.repeats_after_reset  # its repeat gets the status itself
+        return failure.cause in _WORDED or failure.timed_out

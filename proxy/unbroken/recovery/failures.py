@@ -85,6 +85,12 @@ FLAWED_HISTORY = frozenset(
 """The refusals that a repair of the conversation may mend."""
 
 
+class Hint(StrEnum):
+    RETRY_AFTER = "retry_after"  # the only place where an SDK looks
+    BODY = "body"
+    REFILL = "refill"  # of some limit in the headers, which may not be the one that refused
+
+
 class Failure(msgspec.Struct, frozen=True):
     cause: Cause
     verdict: Verdict = Verdict.TRANSIENT
@@ -105,8 +111,8 @@ class Failure(msgspec.Struct, frozen=True):
     """Whether the upstream had been silent for long before it."""
     after_provider_tool: bool = False
     """Whether the message that it spoils shows that the provider ran a tool. A stream says so itself."""
-    guesses_its_pause: bool = False
-    """`retry_after` is only the refill of some limit, which may not be what refused it."""
+    hint: Hint = Hint.BODY
+    """Where `retry_after` stood."""
 
     @property
     def timed_out(self) -> bool:

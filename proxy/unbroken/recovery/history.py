@@ -78,13 +78,19 @@ class Standing(msgspec.Struct, frozen=True):
     """The latest time that the upstream itself has named for a retry."""
     recent: tuple[Setback, ...] = ()
     """The last two failures, the newer first."""
+    named_time: float = -math.inf
+    """The first time that it has named and that is still to come. Doubling does not pass it."""
 
     def after(self, setback: Setback) -> "Standing":
         streak = 1 + self.streak * (self.last.produced == setback.produced)
         stalls = self.stalls + setback.failure.timed_out
-        hint = min(setback.failure.retry_after or 0.0, setback.longest_pause)
+        hint = setback.failure.retry_after or 0.0
+        named = self.named_time if self.named_time > setback.ended else setback.ended + hint
+        if setback.longest_pause < math.inf:
+            hint = min(hint, setback.longest_pause, named - setback.ended)
         asked_until = max(self.asked_until, setback.ended + hint) if hint else self.asked_until
-        return Standing(setback, self.failures + 1, streak, stalls, asked_until, (setback, *self.recent[:1]))
+        recent = setback, *self.recent[:1]
+        return Standing(setback, self.failures + 1, streak, stalls, asked_until, recent, named)
 
     @property
     def ruled_out(self) -> bool:

@@ -138,7 +138,7 @@ class Holding:
         return (
             pacer.keepalive_at(can_help, heard, status_due and self._owes_a_status),
             self.echo_at(attempt) if attempt else math.inf,
-            pacer.open_envelope_at,
+            *map(pacer.open_envelope_at, (True, False)),
         )
 
     def echo_at(self, attempt: Attempt) -> float:
@@ -204,7 +204,8 @@ class Holding:
         if stalled:
             pacer.restart_hold(now)  # ending its hold would commit the turn to a stalled attempt
         overdue = pacer.hold_until <= now and stream.gate.next_in_line is not None
-        envelope_due = pacer.open_envelope_at <= now and stream.envelope.opens_with_event
+        opens_at = pacer.open_envelope_at(stream.gate.holds_content)
+        envelope_due = opens_at <= now and stream.envelope.opens_with_event
         if overdue and (stream.gate.holds_content or stream.reader.thinking_open):
             # A call that has stalled does not leave unfinished, if the client can be kept waiting.
             can_wait = self._context.profile.takes_keepalives

@@ -11,7 +11,7 @@ KEEPALIVE_EVERY = 15.0
 ECHO_AFTER = 3.0  # httpx's default read time-out is 5 s
 _ECHO_DELAY = 0.5
 EARLY_HEADERS_AFTER = 50.0  # some clients want headers within 60 s
-OPEN_ENVELOPE_AFTER = KEEPALIVE_EVERY  # until then Responses has only comments, which timers of events ignore
+OPEN_ENVELOPE_AFTER = 90.0
 _BEFORE_THE_CLIENTS_LIMIT = 0.9
 
 
@@ -83,9 +83,9 @@ class Pacer:
         by_setting = max(self._last_content, self._hold_since) + self._hold_time
         return min(by_setting, self._last_content + _BEFORE_THE_CLIENTS_LIMIT * self._profile.keepalive_limit)
 
-    @property
-    def open_envelope_at(self) -> float:
-        return self._started + OPEN_ENVELOPE_AFTER
+    def open_envelope_at(self, holds_content: bool) -> float:
+        """Until then Responses has only comments, which timers of events ignore. An opening fixes the id."""
+        return self._started + min(OPEN_ENVELOPE_AFTER, KEEPALIVE_EVERY if holds_content else math.inf)
 
     def patience_ends(self, has_head: bool) -> float:
         """Soon after this, a client that names its time-out gives up, unless it is sent something."""

@@ -4,7 +4,7 @@ import math
 
 import msgspec
 
-from unbroken.recovery.failures import Cause, Failure, Verdict
+from unbroken.recovery.failures import Cause, Failure, Hint, Verdict
 from unbroken.recovery.policy import Seal
 from unbroken.recovery.rungs import Rung
 
@@ -25,6 +25,8 @@ class Errors(msgspec.Struct, frozen=True):
     """Parts of their messages, in lower case."""
     pause_over: float = math.inf
     """Those that ask for a longer pause than this."""
+    header_over: float = math.inf
+    """The same, if they ask in `Retry-After`."""
     longest_pause: float = math.inf
     """`statuses` count only for those that ask for no longer a pause than this."""
 
@@ -34,7 +36,8 @@ class Errors(msgspec.Struct, frozen=True):
         pause = failure.retry_after or 0.0
         by_status = failure.status in self.statuses and pause <= self.longest_pause
         by_kind = failure.verdict in self.verdicts or failure.cause in self.causes
-        return named or worded or by_status or by_kind or pause > self.pause_over
+        by_pause = pause > self.pause_over or (failure.hint is Hint.RETRY_AFTER and pause > self.header_over)
+        return named or worded or by_status or by_kind or by_pause
 
 
 class Profile(msgspec.Struct, frozen=True):

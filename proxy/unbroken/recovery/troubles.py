@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from unbroken.recovery import chain
 from unbroken.recovery.attempt import Attempt
 from unbroken.recovery.context import TurnContext
-from unbroken.recovery.failures import NAME_NOT_RESOLVED, Cause, Failure, Verdict
+from unbroken.recovery.failures import NAME_NOT_RESOLVED, Cause, Failure, Hint, Verdict
 from unbroken.recovery.history import History, Setback
 from unbroken.recovery.rule import Trouble
 from unbroken.recovery.verdicts import reconsider
@@ -41,7 +41,7 @@ def setback_of(
 def _names_a_time_in_vain(failure: Failure, context: TurnContext, wait_left: float) -> bool:
     """The client would ask again within seconds. So do we, and only then come up to that time."""
     is_unheeded = (failure.status or 0) >= 500 and not context.profile.heeds_servers_pauses
-    return (is_unheeded or failure.guesses_its_pause) and (failure.retry_after or math.inf) <= wait_left
+    return (is_unheeded or failure.hint is Hint.REFILL) and (failure.retry_after or math.inf) <= wait_left
 
 
 def _lasting(attempt: Attempt, setback: Setback, history: History, context: TurnContext) -> Trouble:

@@ -9,7 +9,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from unbroken.recovery import hints
-from unbroken.recovery.failures import FLAWED_HISTORY, Cause, Failure, Verdict
+from unbroken.recovery.failures import FLAWED_HISTORY, Cause, Failure, Hint, Verdict
 from unbroken.recovery.known_errors import (
     BAD_REQUEST_WORDS,
     LONG_LIMIT,
@@ -34,13 +34,9 @@ def judge_response(status: int, headers: Mapping[str, str], body: bytes, unix_ti
     if status == 407:
         return refused_by_proxy(status)
     error = _Error(body, headers.get("x-amzn-errortype", "").partition(":")[0], unix_time)
-    asked = hints.in_retry_after(headers, unix_time)
-    hint = asked or (error.hint if error.is_json or status == 429 else None)  # error pages name any time
-    guessed = status == 429 and not hint
-    if status == 429 and not hints.names_a_time(error.words):  # "in 200ms" is no call to wait for a refill
-        hint = hint or hints.in_reset_headers(headers, unix_time)
-    verdict = error.verdict(status, hint)
-    if status == 402 and asked:  # OpenRouter, while requests in flight reserve the credit
+    pause, hint = _pause_in(status, headers, error, unix_time)
+    verdict = error.verdict(status, pause)
+    if status == 402 and hint is Hint.RETRY_AFTER:  # OpenRouter, while requests in flight reserve the credit
         verdict = Verdict.RATE_LIMITED
     match headers.get("x-should-retry"), verdict:
         case "true", Verdict.PERMANENT:
@@ -49,8 +45,19 @@ def judge_response(status: int, headers: Mapping[str, str], body: bytes, unix_ti
             verdict = Verdict.PERMANENT
     overloaded = status == 503 and re.search(OVERLOAD, " ".join((*error.names, error.words)))
     turned_away = bool(overloaded) or status in (429, 529) or verdict in FLAWED_HISTORY
-    failure = error.failure(Cause.STATUS, verdict, status, hint)
-    return replace(failure, turned_away=turned_away, guesses_its_pause=guessed)
+    return replace(error.failure(Cause.STATUS, verdict, status, pause), turned_away=turned_away, hint=hint)
+
+
+def _pause_in(
+    status: int, headers: Mapping[str, str], error: "_Error", unix_time: float
+) -> tuple[float | None, Hint]:
+    if asked := hints.in_retry_after(headers, unix_time):
+        return asked, Hint.RETRY_AFTER
+    if status != 429:
+        return error.hint if error.is_json else None, Hint.BODY  # error pages name any time
+    if error.hint or hints.names_a_time(error.words):  # "in 200ms" is no call to wait for a refill
+        return error.hint, Hint.BODY
+    return hints.in_reset_headers(headers, unix_time), Hint.REFILL
 
 
 def judge_event(data: bytes, name: str = "") -> Failure:

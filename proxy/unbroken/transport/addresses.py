@@ -20,6 +20,8 @@ class Visit(msgspec.Struct):
 
     address: str | None = None
     fate: Fate = Fate.SILENT
+    is_shaking_hands: bool = False
+    """Whether the peer took the connection, and TLS or a tunnel has not come about."""
 
 
 def _is_ipv6(address: str) -> bool:

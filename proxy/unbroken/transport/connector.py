@@ -1,11 +1,14 @@
 """Gives each request a connection: at which address, through which proxy, and whether from the pool."""
 
 import asyncio
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 from weakref import WeakKeyDictionary, WeakSet
 
 import aiohttp
 from aiohttp.abc import ResolveResult
+from aiohttp.client_proto import ResponseHandler
 from aiohttp.connector import Connection
 
 from unbroken.transport.addresses import Addresses
@@ -19,6 +22,11 @@ def _address(connection: Connection) -> str | None:
     return peer[0] if peer else None
 
 
+def _on_tcp_connected(new_protocol: Callable[[], ResponseHandler]) -> ResponseHandler:
+    current_dial.get().visit.is_shaking_hands = True
+    return new_protocol()
+
+
 class Connector(aiohttp.TCPConnector):
     def __init__(self, addresses: Addresses, pooled: bool) -> None:
         super().__init__(limit=0, force_close=not pooled)
@@ -26,6 +34,7 @@ class Connector(aiohttp.TCPConnector):
         self.used: WeakSet[object] = WeakSet()
         self._addresses = addresses
         self._tunnels: WeakKeyDictionary[object, asyncio.Transport] = WeakKeyDictionary()
+        self._factory = partial(_on_tcp_connected, self._factory)
 
     async def connect(self, req: aiohttp.ClientRequest, traces: Any, timeout: Any) -> Connection:  # noqa: ASYNC109
         dial = current_dial.get()

@@ -13,7 +13,6 @@ from unbroken.transport.liveness import PathWatch
 from unbroken.upstreams.headers import Headers
 
 _FOR_A_SLOW_PATH = 3
-_EVERY = 4
 
 
 class Dial:
@@ -32,9 +31,9 @@ class Dial:
         self._watch: PathWatch | None = None
 
     def limit(self, timeouts: Timeouts) -> float | None:
-        """On connecting. Among silent dials, one now and then gets longer, in case the path is only slow."""
-        silences = sum(visit.fate is Fate.SILENT for visit in self.earlier)
-        is_patient = silences % _EVERY == _EVERY - 1 and "connect" not in timeouts.chosen
+        """On connecting. After a handshake that ran out of time, the next gets longer, for a slow path."""
+        slow = sum(visit.is_shaking_hands and visit.fate is Fate.SILENT for visit in self.earlier)
+        is_patient = slow % 2 and "connect" not in timeouts.chosen
         return timeouts.connect and timeouts.connect * (_FOR_A_SLOW_PATH if is_patient else 1)
 
     def expendable(self, expendable: bool) -> None:
@@ -49,6 +48,7 @@ class Dial:
 
     def connected(self, transport: asyncio.Transport | None, address: str | None, reused: bool) -> None:
         self.transport, self.visit.address, self.reused = transport, address, reused
+        self.visit.is_shaking_hands = False
         self.connected_at = asyncio.get_running_loop().time()
         if transport and address and not is_loopback(address):
             self._watch = PathWatch(transport, self._expendable)

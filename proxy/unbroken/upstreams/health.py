@@ -114,7 +114,7 @@ class RouteHealth:
         self._caller = caller or credential_at(call, 0)
         self._places: dict[int, _Place] = {}
         self._permits: dict[int, _Permit] = {}
-        self._slowest_refusal: float | None = None
+        self._latest_refusal: float | None = None
         self.repeats = RequestRepeats(health.failed_turns, call, self._caller)
 
     def watch(self, upstream: int, wake: Callable[[], None]) -> None:
@@ -177,9 +177,9 @@ class RouteHealth:
 
         None where there is a fallback: no retry waits there, and silence must not bring requests back.
         """
-        if self._slowest_refusal is None or len(self._call.usable_upstreams()) > 1:
+        if self._latest_refusal is None or len(self._call.usable_upstreams()) > 1:
             return None
-        return max(SLOWER_THAN_A_REFUSAL, 2 * self._slowest_refusal)
+        return max(SLOWER_THAN_A_REFUSAL, 2 * self._latest_refusal)
 
     def note_taken(self, attempt: int) -> None:
         if (permit := self._permits.get(attempt)) and not permit.good:
@@ -199,7 +199,7 @@ class RouteHealth:
         permit = self._permits.pop(attempt)
         place, blamed = self._place(permit.upstream), None
         if failure and not permit.good:
-            self._slowest_refusal = max(self._slowest_refusal or 0.0, self._health.clock() - permit.started)
+            self._latest_refusal = self._health.clock() - permit.started
         if failure and (seconds := rest_after(failure, self._call.route, permit.upstream)):
             self._rest(permit.upstream, seconds)
         if failure and failure.providers_fault and not (permit.good or self.slept_through(failure)):
