@@ -87,3 +87,11 @@ def test_a_response_that_is_cut_before_any_output_leaves_the_client_no_id_of_its
     first = [*says("responses", ANSWER)[:3], Pause(18), RESET]
     played = World().play(first, says("responses", again(ANSWER)), api="responses")
     assert played.result.heard.events[0]["response"]["id"].endswith(again(ANSWER).id)
+
+
+def test_an_agent_hears_of_a_response_that_has_no_output_yet(tmp_path):
+    slow = says("responses", CALL_ALONE)
+    played = World().play(
+        [*slow[:3], Pause(24), *slow[3:]], api="responses", agent=profile(tmp_path, "codex")
+    )
+    assert next(seconds for seconds, data in played.writes if b"data:" in data) < 16

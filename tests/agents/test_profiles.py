@@ -250,6 +250,10 @@ def test_show_explains_every_rung(rung):
     assert rung in timeline._RUNGS
 
 
-@pytest.mark.parametrize(("api", "rung"), [("anthropic", Rung.WHOLE_THINKING), ("chat", None)])
-def test_pydantic_ai_gets_no_fragment_that_would_void_claudes_signatures(api, rung):
-    assert agents.profile_for(Request({"User-Agent": "pydantic-ai/2.82.0"}, api)).rung is rung
+@pytest.mark.parametrize(
+    ("api", "tools", "rung"),
+    [("anthropic", [{}], Rung.WHOLE_THINKING), ("anthropic", [], None), ("chat", [{}], None)],
+)
+def test_pydantic_ai_gets_no_fragment_that_would_void_claudes_signatures(api, tools, rung):
+    request = Request({"User-Agent": "pydantic-ai/2.82.0"}, api, {"tools": tools}.get)
+    assert agents.profile_for(request).rung is rung

@@ -156,6 +156,12 @@ def test_a_time_that_the_client_would_ignore_is_reached_by_doubling(agent, failu
     assert pauses == pytest.approx([1, 2, 4, 5, 12, 12], rel=0.15)
 
 
+def test_failures_that_named_no_time_do_not_lengthen_that_doubling():
+    scripts = *[error(502)] * 6, error(502, {"Retry-After": "60"}), says("chat", ANSWER)
+    *_, refused, answered = World().play(*scripts, agent="pi (linux)").record.attempts
+    assert answered.start - refused.start < 4.5
+
+
 def test_a_short_time_in_words_wins_over_that_of_a_whole_refill():
     limited = error(429, {"x-ratelimit-reset-tokens": "58s"}, message="Please try again in 200ms.")
     assert play(limited, says("chat", ANSWER)).record.attempts[1].start < 0.5

@@ -5,7 +5,7 @@ import time
 import pytest
 
 from unbroken.launch.waits import REMIND_EVERY, Reminders
-from unbroken.recovery.failures import NAME_NOT_RESOLVED, Cause, Phase
+from unbroken.recovery.failures import NAME_NOT_RESOLVED, Cause, Phase, Verdict
 from unbroken.status.progress import Checkpoint, Wait, notice
 from unbroken.telemetry.logs import describe
 from unbroken.telemetry.record import AttemptRecord, Outcome, Record, Rejection, Stage
@@ -33,6 +33,7 @@ def turn(*attempts, at=0, answered=None, **fields):
         ([failed(179.5, status=500)], "was answering with error 500 for a moment"),
         ([failed(0, Cause.CONNECT, None, code=NAME_NOT_RESOLVED)], "was not found on the network"),
         ([failed(0, Cause.RESET, 200, phase=Phase.THINKING)] * 2, "broke off while thinking twice"),
+        ([failed(179, status=400, flaw=Verdict.EMPTY_TEXT)], "refused a flawed history"),
         ([failed(0, Cause.IDLE, 200, phase=Phase.TOOL)], "fell silent in a tool call"),
         ([failed(0, Cause.IN_BAND, 200, code="\x1b[2J$(reboot)")], "was answering with errors for 3 minutes"),
     ],

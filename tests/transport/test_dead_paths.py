@@ -297,7 +297,7 @@ async def reset_beside_silence(folder):
         return version(retry)
 
 
-@pytest.mark.parametrize(("chosen", "limits"), [((), [1, 3, 1]), (("connect",), [1] * 3)])
+@pytest.mark.parametrize(("chosen", "limits"), [((), [1, 1, 1, 3]), (("connect",), [1] * 4)])
 async def test_a_slow_handshake_gets_longer_unless_the_user_has_set_the_limit(chosen, limits):
     timeouts, dials = Timeouts(connect=1, chosen=frozenset(chosen)), []
     with socket.create_server(("127.0.0.1", 0)) as mute:

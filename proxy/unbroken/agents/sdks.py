@@ -48,8 +48,8 @@ def profile_of_sdk(request: Request) -> Profile:
     pauses = headers.get("X-Stainless-Retry-Count") in _WITH_RETRIES_LEFT
     for_the_head = headers.get(_HEAD_TIMEOUT) or headers.get(_GOOGLES_TIMEOUT, "")
     profile = profile_by_timeout(headers.get(READ_TIMEOUT, ""), for_the_head, pauses)
-    if request.api == "anthropic" and agent.startswith("pydantic-ai/"):
-        # It sends a fragment back as text with a system note, which voids the signatures after it.
+    if request.api == "anthropic" and agent.startswith("pydantic-ai/") and request.field("tools"):
+        # It sends a fragment back as text with a system note, which voids the signatures of a tool's turn.
         return replace(profile, rung=Rung.WHOLE_THINKING)
     return profile
 

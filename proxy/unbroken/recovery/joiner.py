@@ -110,6 +110,7 @@ class _Rewrite(Joiner):
         super().__init__(prefill)
         self._said = prefill.text.lstrip()
         self._repeated = 0
+        self._new = ""
         self._before_text = (0, 0)  # the count and overlap of the events up to the opening, or to thinking
 
     @property
@@ -121,8 +122,20 @@ class _Rewrite(Joiner):
             words = self._repeat(event, words)
             if self._repeated < len(self._said):
                 return False
+        new = self._new = (self._new + words).lstrip()
+        if self._may_start_over(new) and not event.labels & (CLOSING | TERMINAL | TOOL):
+            return False
         # A model that stops at the cut may round the text off, with a full stop, a bracket or a code fence.
-        return any(map(str.isalnum, words)) or bool(event.labels & TOOL)
+        return any(map(str.isalnum, new)) or bool(event.labels & TOOL)
+
+    def _may_start_over(self, new: str) -> bool:
+        """A model may copy the text, and then answer from the start. Raises `RefusedError` once it has."""
+        opening = self._said[:_OPENING]
+        if len(opening) < _OPENING or self._said.find(opening, 1) > 0:  # such a text may well repeat itself
+            return False
+        if new.startswith(opening):
+            raise RefusedError(Refusal.RESTART)
+        return opening.startswith(new)
 
     def _repeat(self, event: Event, words: str) -> str:
         """Compare the next piece with the client's text, and return what goes beyond that."""

@@ -12,6 +12,7 @@ ECHO_AFTER = 3.0  # httpx's default read time-out is 5 s
 _ECHO_DELAY = 0.5
 EARLY_HEADERS_AFTER = 50.0  # some clients want headers within 60 s
 OPEN_ENVELOPE_AFTER = 90.0
+_OPEN_ENVELOPE_EARLY = 15.0
 _BEFORE_THE_CLIENTS_LIMIT = 0.9
 
 
@@ -85,7 +86,8 @@ class Pacer:
 
     def open_envelope_at(self, holds_content: bool) -> float:
         """Until then Responses has only comments, which timers of events ignore. An opening fixes the id."""
-        return self._started + min(OPEN_ENVELOPE_AFTER, KEEPALIVE_EVERY if holds_content else math.inf)
+        is_early = holds_content or self._profile.counts_only_events
+        return self._started + min(OPEN_ENVELOPE_AFTER, _OPEN_ENVELOPE_EARLY if is_early else math.inf)
 
     def patience_ends(self, has_head: bool) -> float:
         """Soon after this, a client that names its time-out gives up, unless it is sent something."""

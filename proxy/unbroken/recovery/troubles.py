@@ -8,12 +8,11 @@ from unbroken.recovery import chain
 from unbroken.recovery.attempt import Attempt
 from unbroken.recovery.context import TurnContext
 from unbroken.recovery.failures import NAME_NOT_RESOLVED, Cause, Failure, Hint, Verdict
-from unbroken.recovery.history import History, Setback
+from unbroken.recovery.history import History, Setback, Standing
 from unbroken.recovery.rule import Trouble
 from unbroken.recovery.verdicts import reconsider
 
 _SHORTEST_CLOCK = 20.0
-_MOST_DOUBLINGS = 16
 _SAME_AGE = {2: {"abs_tol": 0.5, "rel_tol": 0.01}, 3: {"abs_tol": 3.0, "rel_tol": 0.05}}
 """By the number of cuts in a row. Connecting and uploading blur an age, and more cuts are less often luck."""
 
@@ -29,7 +28,7 @@ def setback_of(
         attempt.order.upstream, Trouble.FINAL, failure, attempt.started, now, produced, context.random()
     )
     if _names_a_time_in_vain(failure, context, context.wait - history.spent.waited):
-        setback = replace(setback, longest_pause=2.0 ** min(sum(history.times.values()), _MOST_DOUBLINGS))
+        setback = replace(setback, longest_pause=_doubled(history.standings.get(setback.upstream)))
     if attempt.forbids_retry:
         return setback
     if not failure.transient or _is_mistyped(setback, context):
@@ -42,6 +41,12 @@ def _names_a_time_in_vain(failure: Failure, context: TurnContext, wait_left: flo
     """The client would ask again within seconds. So do we, and only then come up to that time."""
     is_unheeded = (failure.status or 0) >= 500 and not context.profile.heeds_servers_pauses
     return (is_unheeded or failure.hint is Hint.REFILL) and (failure.retry_after or math.inf) <= wait_left
+
+
+def _doubled(standing: Standing | None) -> float:
+    """Other upstreams' failures, and those that named no time, do not lengthen it."""
+    before = standing.last.longest_pause if standing else math.inf
+    return 2 * before if before < math.inf else 1.0
 
 
 def _lasting(attempt: Attempt, setback: Setback, history: History, context: TurnContext) -> Trouble:

@@ -140,8 +140,9 @@ def troubles(record: Record) -> Iterator[Trouble]:
         if not _is_setback(attempt):
             continue
         who, start = provider(attempt.upstream), record.time + waited_from(attempt)
-        if _spoke(attempt) or attempt.cause in _MISHAPS:
-            yield Trouble(f"{who} {_mishap(attempt)}", start, start, lasts=False)
+        if attempt.flaw or _spoke(attempt) or attempt.cause in _MISHAPS:
+            what = "refused a flawed history" if attempt.flaw else _mishap(attempt)
+            yield Trouble(f"{who} {what}", start, start, lasts=False)
             continue
         end = max(attempt.start + attempt.age, following.start if following else length)
         yield Trouble(f"{who} was {state(attempt)}", start, record.time + end, lasts=True)

@@ -13,6 +13,7 @@ from unbroken.transport.liveness import PathWatch
 from unbroken.upstreams.headers import Headers
 
 _FOR_A_SLOW_PATH = 3
+_EVERY = 4
 
 
 class Dial:
@@ -31,9 +32,9 @@ class Dial:
         self._watch: PathWatch | None = None
 
     def limit(self, timeouts: Timeouts) -> float | None:
-        """On connecting. After a handshake that ran out of time, the next gets longer, for a slow path."""
-        slow = sum(visit.is_shaking_hands and visit.fate is Fate.SILENT for visit in self.earlier)
-        is_patient = slow % 2 and "connect" not in timeouts.chosen
+        """On connecting. Among handshakes that run out of time, one now and then gets longer."""
+        slow = [visit.is_shaking_hands and visit.fate is Fate.SILENT for visit in self.earlier]
+        is_patient = sum(slow) % _EVERY == _EVERY - 1 and slow[-1] and "connect" not in timeouts.chosen
         return timeouts.connect and timeouts.connect * (_FOR_A_SLOW_PATH if is_patient else 1)
 
     def expendable(self, expendable: bool) -> None:
