@@ -13,7 +13,8 @@ from unbroken.recovery.rule import COSTS, RULE, Exposure, Remedy, Trouble
 _CLOCK_STEP = 0.002  # event loops keep time in milliseconds
 _LATE_WAKE = 1.0  # a last try that was timed for the deadline itself would miss it
 _SDKS_RETRIES = 2
-_BLIP = 1.5  # what those outlast, if the errors come at once
+_SDKS_PAUSE = 0.75
+_BLIP = 1.0  # our first retries are quicker than those, so more of them fit in the same time
 _WORTH_WAITING = 2.0  # rather than move on, and lose the model and the prompt's cache
 
 
@@ -151,4 +152,4 @@ def _own_retry_at(standing: Standing, history: History) -> float:
     """When an SDK would retry by itself, if it still would. Nothing holds ours back for longer."""
     is_early = standing.failures <= _SDKS_RETRIES or history.spent.waited < _BLIP
     last = standing.last
-    return last.ended + _BLIP / _SDKS_RETRIES if is_early and last.failure.providers_fault else math.inf
+    return last.ended + _SDKS_PAUSE if is_early and last.failure.providers_fault else math.inf

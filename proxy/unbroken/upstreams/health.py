@@ -119,12 +119,12 @@ class RouteHealth:
 
     def watch(self, upstream: int, wake: Callable[[], None]) -> None:
         for vitals in self._place(upstream):
-            vitals.watchers.add(wake)
+            vitals.watchers[wake] = None
 
     def unwatch(self, wake: Callable[[], None]) -> None:
         for place in self._places.values():
             for vitals in place:
-                vitals.watchers.discard(wake)
+                vitals.watchers.pop(wake, None)
 
     def resting(self, upstream: int) -> bool:
         chained = len(self._call.route.upstreams) > 1

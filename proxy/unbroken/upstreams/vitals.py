@@ -14,8 +14,8 @@ RECENT = 2.0
 class Vitals:
     def __init__(self, clock: Callable[[], float], on_open: Callable[[float], None]) -> None:
         self.breaker: Breaker | None = None
-        self.watchers: set[Callable[[], None]] = set()
-        """Each is called once, when a retry that is held back may be able to go."""
+        self.watchers: dict[Callable[[], None], None] = {}
+        """Each is called once and in order, when a retry that is held back may be able to go."""
         self._clock = clock
         self._on_open = on_open
         self._allowance = Allowance()
@@ -64,5 +64,6 @@ class Vitals:
         return self._clock() < self._good_at + RECENT
 
     def _wake(self) -> None:
-        while self.watchers:
-            self.watchers.pop()()
+        waiting, self.watchers = self.watchers, {}
+        for wake in waiting:
+            wake()
